@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Finding devices: what each plug-in offers, and why the others were skipped. */
+#ifndef SHUNT_DEVICES_H
+#define SHUNT_DEVICES_H
+
+#include <shunt/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Reliable QPs reach other processes, so the transport can use the device. */
+#define SHUNT_CAP_CONNECTS (1ull << 0)
+#define SHUNT_CAP_ATOMICS (1ull << 1)
+/* RDMA and atomics complete only while the target calls into Shunt. */
+#define SHUNT_CAP_NEEDS_TARGET_PROGRESS (1ull << 2)
+/* Peers trust each other enough to map each other's buffers. */
+#define SHUNT_CAP_PEERS_MAY_MAP (1ull << 3)
+/* A work request's data has landed before that of the next one on its QP. */
+#define SHUNT_CAP_ORDERED (1ull << 4)
+/* For plug-ins: `copy` reads, writes and does atomics, and the device checks its key. */
+#define SHUNT_CAP_KEYED_COPY (1ull << 5)
+/* For plug-ins: `copy` reads any address of the peer, with no key, if the system permits. */
+#define SHUNT_CAP_PLAIN_READ (1ull << 6)
+
+struct shunt_device_info {
+	uint32_t size;
+	/* Of the devices that reach a peer, the transport takes the highest. */
+	uint32_t priority;
+	char name[SHUNT_NAME_MAX];
+	char plugin[SHUNT_NAME_MAX];
+	/* As in "0000:3b:00.0"; empty for a software device. */
+	char bus_id[SHUNT_NAME_MAX];
+	uint64_t caps;
+	/* The longest work request. */
+	uint64_t max_message;
+	/* Bit N is set if memory of enum shunt_memory_kind N can be registered. */
+	uint32_t memory_kinds;
+	uint32_t ports;
+	/* Of one port; 0 if only memory bandwidth limits it. */
+	uint32_t speed_mbps;
+	uint32_t max_qp_depth;
+	uint32_t max_cq_depth;
+	uint32_t max_sge;
+	uint32_t max_inline;
+	uint32_t reserved;
+};
+
+/* A field that is set takes the place of its environment variable. */
+struct shunt_device_list_attr {
+	uint32_t size;
+	uint32_t reserved;
+	/* The plug-ins to use, comma-separated (SHUNT_PLUGINS). */
+	const char *plugins;
+	/* Folders searched before Shunt's own, colon-separated (SHUNT_PLUGIN_PATH). */
+	const char *plugin_path;
+};
+
+struct shunt_device_list;
+
+/* Loads the plug-ins and lists their devices. An empty list is no error. */
+SHUNT_API int shunt_device_list_create(const struct shunt_device_list_attr *attr,
+				       struct shunt_device_list **list);
+SHUNT_API void shunt_device_list_destroy(struct shunt_device_list *list);
+
+/* Devices come by falling priority, then NULL. The list owns them. */
+SHUNT_API const struct shunt_device_info *
+shunt_device_list_get(const struct shunt_device_list *list, int index);
+
+/* Names a plug-in that gave no device, and tells why; -ENOENT past the last one. */
+SHUNT_API int shunt_device_list_skipped(const struct shunt_device_list *list, int index,
+					const char **plugin, const char **why);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,234 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The interface between Shunt and its plug-ins.
+ *
+ * The plug-in NAME is the file shunt-NAME.so, and exports one symbol: `shunt_plugin`. It does not
+ * link to libshunt, but gets the lower layers through a table, and never calls CUDA. It offers
+ * messages in place or verbs work requests, whichever is native to it.
+ *
+ * Calls that fail return a negative errno, after giving the reason to `fail`. Calls on a device,
+ * PD or MR may come from any thread; a worker and its QPs belong to one thread at a time.
+ */
+#ifndef SHUNT_PLUGIN_H
+#define SHUNT_PLUGIN_H
+
+#include <shunt/devices.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Changes only if old plug-ins can no longer work; tables grow at their ends. */
+#define SHUNT_PLUGIN_ABI 1
+
+#define SHUNT_QP_ADDRESS_BYTES 96
+#define SHUNT_LOCAL_NAME_BYTES 16
+#define SHUNT_LOCAL_MAX_FDS 2
+
+struct shunt_broker_ops;
+struct shunt_work_ops;
+
+/* Non-blocking packet sockets and shared memory between processes on one host. */
+struct shunt_local_ops {
+	/* Each returns a descriptor for `fd_close`. `listen` picks the name. */
+	int (*listen)(uint8_t name[SHUNT_LOCAL_NAME_BYTES]);
+	/* -EAGAIN if the listener's backlog is full. */
+	int (*dial)(const uint8_t name[SHUNT_LOCAL_NAME_BYTES]);
+	/* -EAGAIN if nobody waits. */
+	int (*accept)(int listener);
+	/* Sends one whole packet, or fails, with -EAGAIN if there is no room. */
+	int (*send)(int socket, const void *data, size_t length, const int *fds, int nr_fds);
+	/*
+	 * Returns a packet's length, -EAGAIN if there is none, or -ECONNRESET at the end. The
+	 * caller owns `fds`; those that did not come are -1. With NULL, any that come are closed.
+	 */
+	int (*recv)(int socket, void *data, size_t length, int fds[SHUNT_LOCAL_MAX_FDS]);
+	/* The other end's process id as we see it; 0 if it is hidden from us or another user's. */
+	int (*peer_pid)(int socket);
+	/* Returns the descriptor of zeroed memory that cannot shrink. */
+	int (*memory_create)(const char *name, size_t length);
+	/* Maps such memory, having checked its seals and length. A child does not inherit it. */
+	int (*memory_map)(int fd, size_t length, void **address);
+};
+
+struct shunt_services {
+	uint32_t size;
+	uint32_t reserved;
+	void (*log)(enum shunt_log_level level, const char *format, ...)
+		__attribute__((format(printf, 2, 3)));
+	/* Sets the thread's error text and returns `error`. An argument may be the old text. */
+	int (*fail)(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+	const char *(*last_error)(void);
+	int (*random)(void *bytes, size_t length);
+	/*
+	 * Descriptors made between `fd_begin` and `fd_end` are closed in a child of fork(), so that
+	 * it cannot hide its parent's death. `fd_end` takes what the system call returned, and
+	 * returns that descriptor or a negative errno.
+	 */
+	void (*fd_begin)(void);
+	int (*fd_end)(int fd);
+	void (*fd_close)(int fd);
+	const struct shunt_local_ops *local;
+	const struct shunt_broker_ops *broker;
+};
+
+/* The plug-in defines these. */
+struct shunt_hca;
+struct shunt_hca_pd;
+struct shunt_hca_worker;
+
+#define SHUNT_ACCESS_LOCAL_WRITE (1u << 0)
+#define SHUNT_ACCESS_REMOTE_WRITE (1u << 1)
+#define SHUNT_ACCESS_REMOTE_READ (1u << 2)
+#define SHUNT_ACCESS_REMOTE_ATOMIC (1u << 3)
+
+struct shunt_hca_mr_attr {
+	void *address;
+	uint64_t length;
+	uint32_t access;
+	/* enum shunt_memory_kind */
+	uint32_t kind;
+	/* A descriptor that holds the memory from `offset` on, or -1. */
+	int32_t fd;
+	uint32_t reserved;
+	uint64_t offset;
+};
+
+/* The plug-in embeds this in its registration. */
+struct shunt_hca_mr {
+	uint64_t lkey;
+	uint64_t rkey;
+};
+
+/* The plug-in embeds this in each of its message QPs. */
+struct shunt_hca_qp {
+	/* The caller's own. */
+	void *user;
+	/*
+	 * -EINPROGRESS until connected, then 0. It turns to -ECONNRESET once the peer has gone and
+	 * all that it committed has been released, and to another error if the QP breaks.
+	 */
+	int32_t status;
+	/* The longest message; at least 8 KiB + 64. */
+	uint32_t max_message;
+};
+
+struct shunt_qp_address {
+	uint8_t bytes[SHUNT_QP_ADDRESS_BYTES];
+};
+
+enum shunt_copy_opcode {
+	SHUNT_COPY_READ,
+	SHUNT_COPY_WRITE,
+	/* These two put the old value in the 8 bytes at `local`. */
+	SHUNT_COPY_FETCH_ADD,
+	SHUNT_COPY_COMPARE_SWAP,
+};
+
+struct shunt_copy_piece {
+	void *local;
+	uint64_t length;
+};
+
+/* One range of the peer's memory, gathered from or scattered to the caller's pieces. */
+struct shunt_copy {
+	uint32_t opcode;
+	uint32_t nr_pieces;
+	const struct shunt_copy_piece *pieces;
+	uint64_t remote;
+	uint64_t rkey;
+	/* What to add, or to swap in if the target equals `compare`. */
+	uint64_t operand;
+	uint64_t compare;
+};
+
+/*
+ * Messages in place: reliable, ordered, 8-byte aligned. A received message lies in memory that a
+ * hostile peer can still change, so read each field once.
+ */
+struct shunt_message_ops {
+	int (*worker_create)(struct shunt_hca *hca, struct shunt_hca_worker **worker);
+	/* Its QPs are destroyed first. */
+	void (*worker_destroy)(struct shunt_hca_worker *worker);
+	/* Readable when `service` has work. It stays the plug-in's. */
+	int (*worker_fd)(struct shunt_hca_worker *worker);
+	/*
+	 * Handles connections, deaths and wake-ups, which takes system calls. Call it when the
+	 * descriptor is readable; a caller that never sleeps looks every few milliseconds.
+	 */
+	void (*service)(struct shunt_hca_worker *worker);
+	/*
+	 * Stores up to `max` distinct QPs that have a message, or whose status has changed, and
+	 * returns their number. An idle QP costs nothing.
+	 */
+	int (*poll)(struct shunt_hca_worker *worker, struct shunt_hca_qp **ready, int max);
+	/*
+	 * Returns -EBUSY if `poll` would find something, or if a failed `reserve` would now
+	 * succeed. Otherwise returns 0, and the descriptor becomes readable when one of those comes
+	 * true.
+	 */
+	int (*arm)(struct shunt_hca_worker *worker);
+
+	/* The peer's keyed copies reach the registrations of `pd`, which may be NULL. */
+	int (*qp_create)(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd,
+			 struct shunt_hca_qp **qp);
+	/* Nothing lands afterwards. The peer can still read what was committed. */
+	void (*qp_destroy)(struct shunt_hca_qp *qp);
+	void (*qp_address)(struct shunt_hca_qp *qp, struct shunt_qp_address *address);
+	/* Both ends call it, and it does not block. A QP may be connected to itself. */
+	int (*qp_connect)(struct shunt_hca_qp *qp, const struct shunt_qp_address *address);
+	/* Nonzero from the moment that the peer destroys its end, even with messages left. */
+	int (*qp_abandoned)(struct shunt_hca_qp *qp);
+
+	/*
+	 * On a QP whose status is 0: room for one message, or NULL if there is none yet. `commit`
+	 * sends it, with the same length; a reservation that is not committed lapses.
+	 */
+	void *(*reserve)(struct shunt_hca_qp *qp, uint32_t length);
+	void (*commit)(struct shunt_hca_qp *qp, uint32_t length);
+	/* The oldest message, or NULL. It stays there until `release`. */
+	const void *(*peek)(struct shunt_hca_qp *qp, uint32_t *length);
+	void (*release)(struct shunt_hca_qp *qp);
+
+	/*
+	 * With SHUNT_CAP_KEYED_COPY or SHUNT_CAP_PLAIN_READ: done when it returns, with no help
+	 * from the peer. Fails with -EACCES for a bad key, range or right, -EINVAL for a misaligned
+	 * atomic, -EFAULT for bad memory, -EPERM if the system forbids it, and -ECONNRESET if the
+	 * peer is gone.
+	 */
+	int (*copy)(struct shunt_hca_qp *qp, const struct shunt_copy *copy);
+};
+
+struct shunt_plugin {
+	/* SHUNT_PLUGIN_ABI. These two fields come first in every version. */
+	uint32_t abi;
+	uint32_t size;
+	const char *name;
+
+	/* Called after each dlopen(), before the rest. The table outlives the plug-in. */
+	int (*load)(const struct shunt_services *services);
+	/* Fills the zeroed `info` for device number `index`, or fails: -ENODEV past the last. */
+	int (*query)(int index, struct shunt_device_info *info);
+	int (*open)(const struct shunt_device_info *info, struct shunt_hca **hca);
+	void (*close)(struct shunt_hca *hca);
+
+	/* NULL in a message plug-in without SHUNT_CAP_KEYED_COPY: Shunt then checks keys itself. */
+	int (*pd_create)(struct shunt_hca *hca, struct shunt_hca_pd **pd);
+	void (*pd_destroy)(struct shunt_hca_pd *pd);
+	int (*mr_register)(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr *attr,
+			   struct shunt_hca_mr **mr);
+	/* Nothing lands afterwards. */
+	void (*mr_deregister)(struct shunt_hca_mr *mr);
+
+	/* One of these is set. */
+	const struct shunt_message_ops *messages;
+	const struct shunt_work_ops *work;
+};
+
+SHUNT_API extern const struct shunt_plugin shunt_plugin;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# libshunt, and a plug-in for each folder under lib/hca.
+
+SONAME := libshunt.so.0
+LIBSHUNT := $(O)/lib/libshunt.so
+
+RING_SOURCES := $(wildcard lib/hca/common/ring*.c)
+LIB_SOURCES := $(wildcard $(patsubst %,lib/%/*.c,util link broker memory verbs transport)) \
+	$(filter-out $(RING_SOURCES),$(wildcard lib/hca/common/*.c))
+PLUGIN_NAMES := $(filter-out common,$(notdir $(wildcard lib/hca/*)))
+PLUGINS := $(PLUGIN_NAMES:%=$(O)/lib/shunt/shunt-%.so)
+
+# For programs one folder below $(O), so that they run from there with no environment set.
+LINK_LIBSHUNT = -L$(O)/lib -lshunt -Wl,-rpath,'$$ORIGIN/../lib'
+
+$(O)/obj/lib/%.o: SHUNT_CPPFLAGS += -Ilib
+$(O)/obj/lib/%.o: SHUNT_CFLAGS += -fno-plt -fno-semantic-interposition
+
+$(O)/lib/$(SONAME): $(call objects,$(LIB_SOURCES)) lib/libshunt.map
+	$(call quiet,LINK) $(LINK) -shared -Wl,-soname,$(SONAME),--version-script=lib/libshunt.map \
+		-Wl,-z,defs,-Bsymbolic-functions $(filter %.o,$^) -ldl -o $@
+
+$(LIBSHUNT): $(O)/lib/$(SONAME) | $(PLUGINS)
+	$(call quiet,LN) ln -sf $(SONAME) $@
+
+$(O)/lib/shunt/shunt-%.so: $$(call objects,$$(wildcard lib/hca/$$*/*.c) $(RING_SOURCES))
+	$(call quiet,LINK) $(LINK) -shared -Wl,-z,defs $^ -o $@
+
+all: $(LIBSHUNT) $(PLUGINS)

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Classifying, allocating, exporting and mapping host and GPU memory.
+ *
+ * All of it is thread-safe, needs no GPU context to be current and leaves the current one as it
+ * was. Host-only use initialises no GPU driver.
+ */
+#ifndef MEMORY_MEMORY_H
+#define MEMORY_MEMORY_H
+
+#include <shunt/base.h>
+
+#include "util/compiler.h"
+
+/* Where a buffer lives. */
+struct memory_place {
+	/* The accelerator's context; NULL for SHUNT_MEMORY_HOST. */
+	void *context;
+	int32_t gpu;
+	/* enum shunt_memory_kind */
+	uint32_t kind;
+};
+
+/* Whether only the GPU should touch it. */
+static inline bool memory_on_gpu(const struct memory_place *place)
+{
+	return place->kind >= SHUNT_MEMORY_DEVICE;
+}
+
+/* Loads the GPU driver if there is one, without initialising it. Each context calls these. */
+void memory_attach(void);
+void memory_detach(void);
+
+/* Set while a GPU driver is loaded. */
+extern bool memory_has_accelerator __attribute__((visibility("hidden")));
+
+/* The hot path's test: false is sure, and true calls for memory_classify(). */
+static inline bool memory_may_be_gpu(const void *address)
+{
+	(void)address;
+	return READ_ONCE(memory_has_accelerator);
+}
+
+/* Fails if a GPU buffer ends before `length`. */
+int memory_classify(const void *address, size_t length, struct memory_place *place);
+
+/* What a peer needs, beside a descriptor, to map a region. It travels as bytes. */
+struct memory_handle {
+	/* Never 0, and never used again in this process. */
+	uint64_t id;
+	uint64_t length;
+	/* SHUNT_MEMORY_HOST or SHUNT_MEMORY_DEVICE. */
+	uint32_t kind;
+	uint32_t method;
+	uint8_t gpu_uuid[16];
+	uint8_t opaque[64];
+};
+
+/* An exported allocation, or one physical chunk of it. Counted, and constant while held. */
+struct memory_region {
+	struct memory_handle handle;
+	char *base;
+	/* To pass with the handle, or -1. It stays the region's. */
+	int fd;
+};
+
+/* Memory for shunt_alloc(). `owner` is what memory_free() and memory_free_all() must name. */
+int memory_alloc(void *owner, enum shunt_memory_kind kind, int gpu, size_t length, void **address);
+int memory_free(void *owner, void *address);
+void memory_free_all(void *owner);
+
+/*
+ * Gets the region that holds `address`; a buffer may go on into the next one. It is never stale.
+ * Fails with -ENOTSUP if peers cannot map such memory; for GPU memory the error text says why.
+ */
+int memory_export(const struct memory_place *place, const void *address,
+		  struct memory_region **region);
+void memory_region_get(struct memory_region *region);
+void memory_region_put(struct memory_region *region);
+
+/* Whether its memory has been freed, so that peers should unmap it. */
+bool memory_region_stale(struct memory_region *region);
+
+struct memory_mapping {
+	char *base;
+};
+
+/*
+ * Maps a region from a peer, which may be hostile. A GPU region is mapped for the GPU of `user`,
+ * and the error text says why if that cannot reach it. `fd` stays the caller's. With
+ * `same_process` the handle's id alone is used, and `fd` may be -1.
+ */
+int memory_map(const struct memory_handle *handle, int fd, bool same_process,
+	       const struct memory_place *user, struct memory_mapping **mapping);
+void memory_unmap(struct memory_mapping *mapping);
+
+#endif

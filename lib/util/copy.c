@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * Copies tuned for memory that another core has just written, or is about to read.
+ *
+ * glibc uses `rep movsb` for long copies. On AMD cores that runs at half the speed of a vector
+ * loop when the lines come from another cache, and far slower still at some alignments.
+ */
+#include "util/copy.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define VECTOR_MIN_BYTES 1024
+#define STEP (4 * sizeof(__m256i))
+
+#define __avx2 __attribute__((target("avx2")))
+
+static __avx2 __force_inline void copy_step(char *to, const char *from, bool uncached)
+{
+	__m256i part[4];
+
+#pragma GCC unroll 4
+	for (int i = 0; i < 4; i++)
+		part[i] = _mm256_loadu_si256((const __m256i_u *)from + i);
+#pragma GCC unroll 4
+	for (int i = 0; i < 4; i++)
+		if (uncached)
+			_mm256_stream_si256((__m256i *)to + i, part[i]);
+		else
+			_mm256_storeu_si256((__m256i_u *)to + i, part[i]);
+	/* Keeps the compiler from turning the caller's loop back into memcpy(). */
+	barrier();
+}
+
+static __avx2 __force_inline void copy_steps(char *to, const char *from, size_t length,
+					     bool uncached)
+{
+	size_t done = -(uintptr_t)to % CACHE_LINE;
+
+	if (done)
+		memcpy(to, from, done);
+	for (; done + STEP <= length; done += STEP)
+		copy_step(to + done, from + done, uncached);
+	if (done < length)
+		memcpy(to + done, from + done, length - done);
+}
+
+static __avx2 void copy_vectors(void *to, const void *from, size_t length)
+{
+	copy_steps(to, from, length, false);
+}
+
+static __avx2 void copy_vectors_uncached(void *to, const void *from, size_t length)
+{
+	copy_steps(to, from, length, true);
+	/* Streaming stores are not ordered by the release store that announces them. */
+	_mm_sfence();
+}
+
+static bool vectors_pay(size_t length)
+{
+	return length >= VECTOR_MIN_BYTES && __builtin_cpu_supports("avx2");
+}
+#else
+#define vectors_pay(length) false
+#define copy_vectors memcpy
+#define copy_vectors_uncached memcpy
+#endif
+
+void copy_bulk(void *to, const void *from, size_t length)
+{
+	if (vectors_pay(length))
+		copy_vectors(to, from, length);
+	else
+		memcpy(to, from, length);
+}
+
+void copy_uncached(void *to, const void *from, size_t length)
+{
+	if (vectors_pay(length))
+		copy_vectors_uncached(to, from, length);
+	else
+		memcpy(to, from, length);
+}

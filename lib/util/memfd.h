@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Shared memory that needs no /dev/shm, leaves nothing behind, and cannot shrink under us. */
+#ifndef UTIL_MEMFD_H
+#define UTIL_MEMFD_H
+
+#include <stddef.h>
+
+/* Returns a descriptor for fd_close(). */
+int sealed_memfd_create(const char *name, size_t length);
+
+/* Maps a descriptor that may have come from a hostile peer. A child does not inherit it. */
+int sealed_memfd_map(int fd, size_t length, void **address);
+
+#endif

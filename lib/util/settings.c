@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The caller's choices: environment variables and size-tagged structs. */
+#include "util/settings.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "util/log.h"
+
+/* Beyond this a size field is more likely to be uninitialised than new. */
+#define SIZED_MAX 4096
+
+const char *setting_text(const char *name)
+{
+	const char *text = secure_getenv(name);
+
+	return text && *text ? text : NULL;
+}
+
+int setting_choice(const char *name, const char *const *choices, int fallback)
+{
+	const char *text = setting_text(name);
+	char listed[128] = "";
+
+	if (!text)
+		return fallback;
+	for (int i = 0; choices[i]; i++) {
+		size_t used = strlen(listed);
+
+		if (!strcasecmp(text, choices[i]))
+			return i;
+		snprintf(listed + used, sizeof(listed) - used, "%s%s", i ? ", " : "", choices[i]);
+	}
+	return fail(-EINVAL, "%s is '%.64s'; use one of: %s", name, text, listed);
+}
+
+int setting_switch(const char *name, bool fallback)
+{
+	static const char *const choices[] = { "off",  "on", "no", "yes", "false",
+					       "true", "0",  "1",  NULL };
+	int choice = setting_choice(name, choices, fallback);
+
+	return choice < 0 ? choice : choice % 2;
+}
+
+int setting_bytes(const char *name, uint64_t *bytes)
+{
+	static const char units[] = "KMG";
+	const char *text = setting_text(name), *unit;
+	unsigned long long value;
+	int shift = 0;
+	char *end;
+
+	if (!text)
+		return 0;
+	errno = 0;
+	value = strtoull(text, &end, 10);
+	unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+	if (unit) {
+		shift = 10 * (unit - units + 1);
+		end++;
+		if (!strcasecmp(end, "B") || !strcasecmp(end, "iB"))
+			end += strlen(end);
+	}
+	if (!isdigit((unsigned char)*text) || *end || errno || value > UINT64_MAX >> shift)
+		return fail(-EINVAL, "%s is '%.64s'; use a number of bytes such as 65536 or 64M",
+			    name, text);
+	*bytes = value << shift;
+	return 0;
+}
+
+static int their_size(const void *theirs, size_t size, const char *type)
+{
+	uint32_t claimed = *(const uint32_t *)theirs;
+
+	if (!claimed)
+		return size;
+	if (claimed < size || claimed > SIZED_MAX)
+		return fail(-EINVAL, "the size field of struct %s is %u; set it to sizeof, %zu",
+			    type, claimed, size);
+	return claimed;
+}
+
+int sized_read(void *ours, size_t size, const void *theirs, const char *type)
+{
+	int claimed;
+
+	memset(ours, 0, size);
+	if (!theirs)
+		return 0;
+	claimed = their_size(theirs, size, type);
+	if (claimed < 0)
+		return claimed;
+	for (int i = size; i < claimed; i++)
+		if (((const uint8_t *)theirs)[i])
+			return fail(-E2BIG,
+				    "struct %s sets byte %d, but Shunt %s knows only its first %zu",
+				    type, i, shunt_version(), size);
+	memcpy(ours, theirs, size);
+	return 0;
+}
+
+int sized_write(void *theirs, const void *ours, size_t size, const char *type)
+{
+	const size_t tag = sizeof(uint32_t);
+	int claimed;
+
+	if (!theirs)
+		return fail(-EINVAL, "the struct %s to fill is NULL", type);
+	claimed = their_size(theirs, size, type);
+	if (claimed < 0)
+		return claimed;
+	memcpy((char *)theirs + tag, (const char *)ours + tag, size - tag);
+	memset((char *)theirs + size, 0, claimed - size);
+	return 0;
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The caller's choices: environment variables and size-tagged structs. The environment is read
+ * only in calls that create a context or a device list, and not at all in setuid programs.
+ */
+#ifndef UTIL_SETTINGS_H
+#define UTIL_SETTINGS_H
+
+#include "util/compiler.h"
+
+/* NULL if the variable is unset or empty. */
+const char *setting_text(const char *name);
+
+/* The index of its value in `choices`, which ends in NULL. */
+int setting_choice(const char *name, const char *const *choices, int fallback);
+
+/* 1 or 0, from on/off, yes/no, true/false or 1/0. */
+int setting_switch(const char *name, bool fallback);
+
+/* A number with an optional K, M or G. `*bytes` is left alone if the variable is unset. */
+int setting_bytes(const char *name, uint64_t *bytes);
+
+/*
+ * Copies the caller's size-tagged struct, or zeroes if it is NULL, into ours. A longer one is
+ * taken if its extra fields are zero. A size of 0 stands for the first released layout.
+ */
+int sized_read(void *ours, size_t size, const void *theirs, const char *type);
+
+/* Copies as much of our size-tagged struct as the caller's holds, and keeps its size. */
+int sized_write(void *theirs, const void *ours, size_t size, const char *type);
+
+#endif
