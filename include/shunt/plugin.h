@@ -12,7 +12,7 @@
 #ifndef SHUNT_PLUGIN_H
 #define SHUNT_PLUGIN_H
 
-#include <shunt/devices.h>
+#include <shunt/verbs.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -21,12 +21,10 @@ extern "C" {
 /* Changes only if old plug-ins can no longer work; tables grow at their ends. */
 #define SHUNT_PLUGIN_ABI 1
 
-#define SHUNT_QP_ADDRESS_BYTES 96
 #define SHUNT_LOCAL_NAME_BYTES 16
 #define SHUNT_LOCAL_MAX_FDS 2
 
 struct shunt_broker_ops;
-struct shunt_work_ops;
 
 /* Non-blocking packet sockets and shared memory between processes on one host. */
 struct shunt_local_ops {
@@ -76,11 +74,9 @@ struct shunt_services {
 struct shunt_hca;
 struct shunt_hca_pd;
 struct shunt_hca_worker;
-
-#define SHUNT_ACCESS_LOCAL_WRITE (1u << 0)
-#define SHUNT_ACCESS_REMOTE_WRITE (1u << 1)
-#define SHUNT_ACCESS_REMOTE_READ (1u << 2)
-#define SHUNT_ACCESS_REMOTE_ATOMIC (1u << 3)
+struct shunt_hca_cq;
+struct shunt_hca_srq;
+struct shunt_hca_work_qp;
 
 struct shunt_hca_mr_attr {
 	void *address;
@@ -111,10 +107,6 @@ struct shunt_hca_qp {
 	int32_t status;
 	/* The longest message; at least 8 KiB + 64. */
 	uint32_t max_message;
-};
-
-struct shunt_qp_address {
-	uint8_t bytes[SHUNT_QP_ADDRESS_BYTES];
 };
 
 enum shunt_copy_opcode {
@@ -197,6 +189,68 @@ struct shunt_message_ops {
 	 * peer is gone.
 	 */
 	int (*copy)(struct shunt_hca_qp *qp, const struct shunt_copy *copy);
+};
+
+/* struct shunt_qp_attr, with the plug-in's own objects. Only `srq` may be NULL. */
+struct shunt_hca_qp_attr {
+	struct shunt_hca_cq *send_cq;
+	struct shunt_hca_cq *recv_cq;
+	struct shunt_hca_srq *srq;
+	void *user;
+	uint32_t flags;
+	uint32_t send_depth;
+	uint32_t recv_depth;
+	uint32_t max_send_sge;
+	uint32_t max_recv_sge;
+	uint32_t max_inline;
+	uint32_t port;
+	uint32_t reserved;
+};
+
+/*
+ * Verbs work requests. Each call has the contract of its namesake in <shunt/verbs.h>. Shunt fills
+ * in the attributes' defaults, checks them against the device's limits, destroys no object that is
+ * in use, and makes one call at a time on an open device, so the plug-in needs no lock. Work
+ * requests come straight from the user, unchecked; `bad` is never NULL.
+ */
+struct shunt_work_ops {
+	/* The sizeof this table. */
+	uint32_t size;
+	uint32_t reserved;
+
+	int (*cq_create)(struct shunt_hca *hca, uint32_t depth, struct shunt_hca_cq **cq);
+	void (*cq_destroy)(struct shunt_hca_cq *cq);
+	/* `max` is positive. */
+	int (*cq_poll)(struct shunt_hca_cq *cq, struct shunt_wc *wc, int max);
+	int (*cq_fd)(struct shunt_hca_cq *cq);
+	/* Consumes old events, asks for a new one, then gives -EBUSY if a completion waits. */
+	int (*cq_arm)(struct shunt_hca_cq *cq);
+
+	int (*qp_create)(struct shunt_hca_pd *pd, const struct shunt_hca_qp_attr *attr,
+			 struct shunt_hca_work_qp **qp);
+	void (*qp_destroy)(struct shunt_hca_work_qp *qp);
+	/* Rings once for the chain, which may be NULL; it need not after SHUNT_SEND_MORE. */
+	int (*post_send)(struct shunt_hca_work_qp *qp, const struct shunt_send_wr *wr,
+			 const struct shunt_send_wr **bad);
+
+	/* Without SHUNT_CAP_CONNECTS any of these five may be NULL; QPs are then born ready. */
+	int (*post_recv)(struct shunt_hca_work_qp *qp, const struct shunt_recv_wr *wr,
+			 const struct shunt_recv_wr **bad);
+	void (*qp_address)(struct shunt_hca_work_qp *qp, struct shunt_qp_address *address);
+	/* Not called again once it has succeeded. */
+	int (*qp_connect)(struct shunt_hca_work_qp *qp, const struct shunt_qp_address *address);
+	int (*qp_status)(struct shunt_hca_work_qp *qp);
+	int (*qp_abort)(struct shunt_hca_work_qp *qp);
+
+	/* All three, or none. */
+	int (*srq_create)(struct shunt_hca_pd *pd, uint32_t depth, uint32_t max_sge,
+			  struct shunt_hca_srq **srq);
+	void (*srq_destroy)(struct shunt_hca_srq *srq);
+	int (*post_srq_recv)(struct shunt_hca_srq *srq, const struct shunt_recv_wr *wr,
+			     const struct shunt_recv_wr **bad);
+
+	/* NULL if the ports are always active. */
+	int (*port_query)(struct shunt_hca *hca, uint32_t port, struct shunt_port_info *info);
 };
 
 struct shunt_plugin {
