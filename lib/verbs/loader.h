@@ -8,4 +8,10 @@
 /* The plug-in behind shunt_device_list_get(list, index). It stays loaded while the list lives. */
 const struct shunt_plugin *device_list_plugin(const struct shunt_device_list *list, int index);
 
+/* Keeps the list alive until one more shunt_device_list_destroy(). */
+void device_list_hold(struct shunt_device_list *list);
+
+/* Writes the list's devices, and why the other plug-ins were skipped, for an error message. */
+void device_list_explain(const struct shunt_device_list *list, char *text, size_t size);
+
 #endif
