@@ -17,7 +17,7 @@ struct gpu_fence;
 /* Finds the queue for the context of `place` in `*queues`, which starts as NULL, or adds one. */
 int gpu_queue_get(struct gpu_queue **queues, const struct memory_place *place,
 		  struct gpu_queue **queue);
-/* Waits for their copies. */
+/* Waits for their copies and for running kernels, and frees their staging memory. */
 void gpu_queues_destroy(struct gpu_queue *queues);
 
 /*

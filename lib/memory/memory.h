@@ -34,11 +34,13 @@ void memory_detach(void);
 /* Set while a GPU driver is loaded. */
 extern bool memory_has_accelerator __attribute__((visibility("hidden")));
 
+/* Whether it lies in the heap, the program's image or the calling thread's stack. */
+bool memory_known_host(const void *address);
+
 /* The hot path's test: false is sure, and true calls for memory_classify(). */
 static inline bool memory_may_be_gpu(const void *address)
 {
-	(void)address;
-	return READ_ONCE(memory_has_accelerator);
+	return READ_ONCE(memory_has_accelerator) && !memory_known_host(address);
 }
 
 /* Fails if a GPU buffer ends before `length`. */
@@ -72,6 +74,7 @@ void memory_free_all(void *owner);
 /*
  * Gets the region that holds `address`; a buffer may go on into the next one. It is never stale.
  * Fails with -ENOTSUP if peers cannot map such memory; for GPU memory the error text says why.
+ * A GPU region keeps its id only while someone holds it.
  */
 int memory_export(const struct memory_place *place, const void *address,
 		  struct memory_region **region);
@@ -92,6 +95,7 @@ struct memory_mapping {
  */
 int memory_map(const struct memory_handle *handle, int fd, bool same_process,
 	       const struct memory_place *user, struct memory_mapping **mapping);
+/* For memory from cudaMalloc, the driver makes this wait for the kernels that are running. */
 void memory_unmap(struct memory_mapping *mapping);
 
 #endif

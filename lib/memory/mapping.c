@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Mapping the regions of peers. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "memory/accelerator.h"
+#include "memory/region.h"
+#include "util/log.h"
+#include "util/memfd.h"
+
+struct mapping {
+	struct memory_mapping public;
+	size_t length;
+	void *context;
+	/* SHARE_NONE if `base` is the owner's own address, and there is nothing to undo. */
+	enum share_method method;
+};
+
+static int check_handle(const struct memory_handle *handle, int fd)
+{
+	bool on_host = handle->kind == SHUNT_MEMORY_HOST && handle->method == SHARE_MEMFD;
+	bool on_gpu =
+		handle->kind == SHUNT_MEMORY_DEVICE &&
+		(handle->method == SHARE_GPU_HANDLE || handle->method == SHARE_GPU_DESCRIPTOR);
+
+	if ((!on_host && !on_gpu) || !handle->length)
+		return fail(-EPROTO, "the peer offers %llu bytes of kind %u by method %u",
+			    (unsigned long long)handle->length, handle->kind, handle->method);
+	if (fd < 0 && handle->method != SHARE_GPU_HANDLE)
+		return fail(-EPROTO, "the peer's memory came without its descriptor");
+	return 0;
+}
+
+static int check_user(const struct memory_place *user)
+{
+	if (user && user->context)
+		return 0;
+	return fail(-ENOTSUP, "a peer's GPU memory can be mapped only for a GPU buffer");
+}
+
+static int open_handle(const struct memory_handle *handle, int fd, const struct memory_place *user,
+		       struct mapping *mapping)
+{
+	int error = check_handle(handle, fd);
+	void *base = NULL;
+
+	if (error)
+		return error;
+	if (handle->kind == SHUNT_MEMORY_HOST) {
+		error = sealed_memfd_map(fd, handle->length, &base);
+	} else {
+		error = check_user(user);
+		if (error)
+			return error;
+		mapping->context = user->context;
+		error = accelerator->map(handle, fd, user, &base);
+	}
+	mapping->public.base = base;
+	mapping->length = handle->length;
+	mapping->method = handle->method;
+	return error;
+}
+
+/*
+ * Memory with a descriptor is mapped a second time, so that the mapping outlives its owner's as
+ * it would in another process. A process cannot open its own IPC handles.
+ */
+static int open_own(const struct memory_handle *handle, const struct memory_place *user,
+		    struct mapping *mapping)
+{
+	struct region *region = region_find(handle->id);
+	const struct memory_handle *own;
+	int error;
+
+	if (!region)
+		return fail(-ESTALE, "the peer's memory has been freed");
+	own = &region->public.handle;
+	if (own->length != handle->length || own->kind != handle->kind) {
+		error = fail(-EPROTO, "the peer's handle does not describe its memory");
+	} else if (own->method == SHARE_GPU_HANDLE) {
+		mapping->public.base = region->public.base;
+		error = check_user(user);
+		if (!error)
+			error = accelerator->reach(user, &region->place);
+	} else {
+		error = open_handle(own, region->public.fd, user, mapping);
+	}
+	memory_region_put(&region->public);
+	return error;
+}
+
+int memory_map(const struct memory_handle *handle, int fd, bool same_process,
+	       const struct memory_place *user, struct memory_mapping **mapping)
+{
+	struct mapping *made = calloc(1, sizeof(*made));
+	int error;
+
+	if (!made)
+		return fail(-ENOMEM, "out of memory for a mapping's record");
+	error = same_process ? open_own(handle, user, made) : open_handle(handle, fd, user, made);
+	if (error)
+		free(made);
+	else
+		*mapping = &made->public;
+	return error;
+}
+
+void memory_unmap(struct memory_mapping *mapping)
+{
+	struct mapping *whole = container_of(mapping, struct mapping, public);
+
+	if (whole->method == SHARE_MEMFD)
+		munmap(mapping->base, whole->length);
+	else if (whole->method != SHARE_NONE)
+		accelerator->unmap(whole->context, whole->method, mapping->base, whole->length);
+	free(whole);
+}
