@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# The examples that are one file each: examples/NAME.c becomes $(O)/examples/NAME.
+
+EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
+
+$(EXAMPLES): $(O)/examples/%: $(O)/obj/examples/%.o $(LIBSHUNT)
+	$(call quiet,LINK) $(LINK) $< $(LINK_LIBSHUNT) -o $@
+
+all: $(EXAMPLES)
