@@ -1,6 +1,23 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # `make help` lists the targets. Each folder's rules are in its build.mk.
 
+MAKEFLAGS += --no-print-directory
+
+# These change what the other goals find, so they finish before the others are even read.
+FIRST_GOALS := $(filter clean deps deps-all,$(MAKECMDGOALS))
+LATER_GOALS := $(filter-out $(FIRST_GOALS),$(MAKECMDGOALS))
+
+ifneq ($(and $(FIRST_GOALS),$(LATER_GOALS)),)
+
+.PHONY: $(MAKECMDGOALS) in-turn
+$(sort $(MAKECMDGOALS)): in-turn
+	@:
+in-turn:
+	@$(MAKE) -j1 $(FIRST_GOALS)
+	@$(MAKE) $(LATER_GOALS)
+
+else
+
 O ?= build
 PREFIX ?= /usr/local
 CFLAGS ?= -O2 -g
@@ -21,12 +38,16 @@ LINK = $(CC) $(SHUNT_CFLAGS) $(CFLAGS) $(LDFLAGS)
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
 # V=1 shows whole commands.
 quiet = $(if $(V),,@printf '  %-6s %s\n' $(1) $@;) mkdir -p $(@D);
+# For a make that compiles much: every core, unless the caller has chosen with -j.
+JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+PUBLIC_HEADERS := $(shell find include -name '*.h')
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 .SECONDARY:
 .SECONDEXPANSION:
-.PHONY: all clean
+.PHONY: all clean deps deps-all help install
 
 $(O)/obj/%.o: %.c
 	$(call quiet,CC) $(COMPILE) -c $< -o $@
@@ -34,8 +55,62 @@ $(O)/obj/%.o: %.c
 include lib/build.mk
 -include tools/build.mk examples/build.mk tests/build.mk kernel/build.mk tests/vm/build.mk
 -include tests/gpu/build.mk
+include tests/lint.mk
+
+all:
+	@echo "Built Shunt in $(O), with the plug-ins: $(PLUGIN_NAMES). CUDA is found at run time."
+	@echo "Left out: the kernel modules, which only the loop plug-in needs (make modules)."
+
+# Programs find the library, and it its plug-ins, by these relative places.
+install: $(LIBSHUNT) $(PLUGINS) $(TOOLS)
+	@for header in $(PUBLIC_HEADERS); do \
+		install -D -m 644 $$header "$(DESTDIR)$(PREFIX)/$$header" || exit; done
+	@install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(O)/lib/$(SONAME)
+	@ln -sf $(SONAME) "$(DESTDIR)$(PREFIX)/lib/libshunt.so"
+	@install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/shunt" $(PLUGINS)
+	@install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(TOOLS)
+	@echo "Installed Shunt in $(DESTDIR)$(PREFIX)."
+	@[ -n "$(DESTDIR)" ] || echo "Programs find it after ldconfig, or by an rpath of $(PREFIX)/lib."
+
+PACKAGES := gcc libc6-dev libcmocka-dev linux-libc-dev make
+CI_PACKAGES := clang-format clang-tidy g++ pyflakes3 python3 shellcheck util-linux
+
+deps:
+	@tools/install-packages $(PACKAGES)
+
+deps-all:
+	@tools/install-packages $(sort $(PACKAGES) $(CI_PACKAGES) $(VM_PACKAGES))
 
 clean:
 	rm -rf $(O)
 
+define HELP
+Getting started
+  deps        install what demo and check need (apt; by sudo if not root)
+  all         build the library, the plug-ins, the tools and the examples (the default)
+  demo        list the devices, verify a transfer, and measure latency and bandwidth
+  check       run the user-space tests: no root, QEMU or CUDA
+  install     copy headers, library, plug-ins and tools to $$DESTDIR$$PREFIX ($(PREFIX))
+  clean       remove $(O)
+Kernel
+  modules     build the kernel modules, for the headers in KDIR
+  install-kernel-headers   install what a driver outside this tree builds against
+More tests
+  deps-all    install what check-all, check-long and lint need
+  check-all   check-werror, check-headers, check-asan, check-tsan and check-vm
+  check-long  check and check-vm, at full counts and sizes
+  check-gpu   run the GPU tests, on a real GPU
+  lint        lint-format, lint-tidy, lint-scripts and lint-kernel
+  format      apply clang-format
+Speed
+  bench       compare with ucx_perftest on host memory; UCX=FOLDER names an installed UCX
+  bench-gpu   likewise on GPU memory, under a private MPS daemon
+Variables: O (output folder), V=1, WERROR=1, SANITIZE=address, SUITES="hca verbs", CC, CFLAGS
+endef
+
+help:
+	@:$(info $(HELP))
+
 -include $(shell find $(O)/obj -name '*.d' 2>/dev/null)
+
+endif

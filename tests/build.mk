@@ -23,3 +23,45 @@ TESTS := $(foreach name,$(SUITES),$($(name)_TESTS))
 
 .PHONY: tests
 tests: $(TESTS)
+
+# Seconds that one program may take.
+TEST_LIMIT ?= 300
+RUN_TESTS = tests/run $(TEST_LIMIT)
+
+.PHONY: check check-all check-asan check-headers check-long check-tsan check-werror
+
+check:
+	@$(MAKE) $(JOBS) all tests
+	@$(RUN_TESTS) $(TESTS)
+
+check-long:
+	@SHUNT_TEST_LONG=1 $(MAKE) check TEST_LIMIT=3600
+	@SHUNT_TEST_LONG=1 $(MAKE) check-vm
+
+# One after the other even with -j, so that each has the machine, and the screen, to itself.
+check-all:
+	@for part in werror headers asan tsan vm; do \
+		echo "== check-$$part"; $(MAKE) check-$$part || exit; done
+
+check-werror:
+	@$(MAKE) $(JOBS) O=$(O)/werror WERROR=1 all tests gpu-tests
+
+check-headers:
+	@for header in $(PUBLIC_HEADERS:include/%=%); do \
+		for compiler in '$(CC) -xc -std=c11' '$(CXX) -xc++ -std=c++11'; do \
+			echo "#include <$$header>" | $$compiler -Iinclude -Wall -Wextra -Wpedantic \
+				-Werror -fsyntax-only - || exit; \
+		done; \
+	done
+	@echo "Each of the $(words $(PUBLIC_HEADERS)) public headers compiles alone, as C and as C++."
+
+# Older sanitizers crash at start-up, now and then, on kernels that randomise more address bits.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+check-asan:
+	@UBSAN_OPTIONS=print_stacktrace=1 $(FIXED_ADDRESSES) $(MAKE) check O=$(O)/asan \
+		SANITIZE=address,undefined
+
+check-tsan:
+	@TSAN_OPTIONS=halt_on_error=1 $(FIXED_ADDRESSES) $(MAKE) check O=$(O)/tsan \
+		SANITIZE=thread SUITES=hca
