@@ -43,7 +43,7 @@ struct shunt_abi_version {
 };
 
 /* Opening the HCA takes CAP_SYS_RAWIO. */
-#define SHUNT_HCA_ROOT_ONLY (1U << 0)
+#define SHUNT_HCA_ROOT_ONLY 0x1U
 
 /* Describes the first HCA whose id is at least @id; ENOENT if there is none. Ids are not reused. */
 struct shunt_abi_hca {

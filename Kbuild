@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# The kernel modules. 'make modules' builds them without writing to the source tree.
+obj-m := shunt.o shunt_loop.o
+shunt-y := $(addprefix kernel/broker/,event.o file.o hca.o map.o object.o pin.o quota.o)
+shunt_loop-y := $(addprefix kernel/loop/,copy.o cq.o main.o mr.o qp.o)
+
+ccflags-y := -I$(src)/include -I$(src)/kernel/include -I$(src)/kernel -I$(obj)
+clean-files := probes.h
+targets += probes.h
+
+quiet_cmd_probe = PROBE   $@
+      cmd_probe = $(CONFIG_SHELL) $< $(CC) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(KBUILD_CPPFLAGS) \
+		  $(KBUILD_CFLAGS) -include linux/compiler_types.h -DMODULE \
+		  -DKBUILD_MODNAME=\"probe\" > $@
+
+$(obj)/probes.h: $(src)/kernel/probe.sh $(src)/kernel/probe.c FORCE
+	$(call if_changed,probe)
+
+$(addprefix $(obj)/,$(shunt-y)): $(obj)/probes.h
