@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# Builds the edu driver and plug-in against an installed Shunt. See docs/broker.md.
+
+PREFIX ?= /usr/local
+KDIR ?= /lib/modules/$(shell uname -r)/build
+# From the build of shunt.ko for the same kernel.
+SHUNT_SYMVERS ?= /var/lib/dkms/shunt/kernel-$(shell uname -r)-$(shell uname -m)/module/Module.symvers
+CFLAGS ?= -O2 -g -Wall
+
+.PHONY: all driver clean
+all: driver shunt-edu.so
+
+driver:
+	$(if $(wildcard $(SHUNT_SYMVERS)),,$(error no $(SHUNT_SYMVERS): set SHUNT_SYMVERS))
+	$(MAKE) -C $(KDIR) M=$(CURDIR)/driver KCPPFLAGS=-I$(PREFIX)/include/shunt-kernel \
+		KBUILD_EXTRA_SYMBOLS=$(SHUNT_SYMVERS) modules
+
+shunt-edu.so: plugin/edu.c driver/edu_abi.h
+	$(CC) $(CFLAGS) -I$(PREFIX)/include -shared -fPIC -fvisibility=hidden -Wl,-z,defs $< -o $@
+
+clean:
+	$(MAKE) -C $(KDIR) M=$(CURDIR)/driver clean
+	rm -f shunt-edu.so
