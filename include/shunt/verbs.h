@@ -152,7 +152,7 @@ struct shunt_recv_wr {
 enum shunt_wc_status {
 	SHUNT_WC_SUCCESS,
 	SHUNT_WC_FLUSHED,
-	/* The message is longer than the receive, or the request than the device allows. */
+	/* The message is longer than the receive. */
 	SHUNT_WC_LOCAL_LENGTH,
 	/* A scatter entry's key, range or right is wrong. */
 	SHUNT_WC_LOCAL_PROTECTION,

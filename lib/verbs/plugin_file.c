@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "broker/client.h"
 #include "hca/common/soft_verbs.h"
 #include "link/local.h"
 #include "util/fork.h"
@@ -28,6 +29,7 @@ static const struct shunt_services services = {
 	.fd_end = fd_end,
 	.fd_close = fd_close,
 	.local = &local_ops,
+	.broker = &broker_ops,
 };
 
 static int fail_truncated(uint64_t size)
