@@ -12,7 +12,7 @@ $(TOOLS): $(O)/bin/shunt_%: $$(call objects,$$(wildcard tools/$$*/*.c tools/comm
 	$(call quiet,LINK) $(LINK) $(filter %.o,$^) $(LINK_LIBSHUNT) -ldl -o $@
 
 # Until the library has all of its layers.
-$(O)/bin/% $(O)/examples/%: private LINK_LIBSHUNT += -Wl,--unresolved-symbols=ignore-all
+$(O)/bin/% $(O)/examples/%: private LINK_LIBSHUNT += -Wl,-E,--unresolved-symbols=ignore-all
 
 all: $(TOOLS)
 

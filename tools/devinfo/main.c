@@ -230,7 +230,7 @@ static int print_text(const struct shunt_device_list *list, const struct options
 
 	print_skipped(list, false);
 	if (!print_gpus(false))
-		printf("No GPU: %s\n", shunt_last_error());
+		puts(shunt_last_error());
 	return nr_devices;
 }
 
