@@ -151,10 +151,14 @@ static __force_inline const void *ring_take(struct ring_consumer *ring, uint32_t
 /* Returns the oldest message's length, -EAGAIN if there is none, or -EPROTO. */
 int ring_peek(struct ring_consumer *ring, const void **message);
 
-/* Returns whether it is time for ring_return_room(). */
-static __force_inline bool ring_release(struct ring_consumer *ring)
+static __force_inline void ring_release(struct ring_consumer *ring)
 {
 	ring->tail = ring->next;
+}
+
+/* Whether it is time for ring_return_room(). */
+static __force_inline bool ring_owes_room(const struct ring_consumer *ring)
+{
 	return ring->tail - ring->published >= RING_CREDIT_BYTES;
 }
 

@@ -134,27 +134,6 @@ int ring_qp_abandoned(struct shunt_hca_qp *base)
 	return qp->ending || (qp->rx.control && READ_ONCE(qp->rx.control->closed));
 }
 
-static __noinline void *reserve_slowly(struct ring_qp *qp, uint32_t length)
-{
-	void *room;
-
-	if (qp->base.status || length > qp->base.max_message)
-		return NULL;
-	room = ring_reserve(&qp->tx, length);
-	if (!room && !qp->ending && list_empty(&qp->starved))
-		list_add_tail(&qp->starved, &qp->set->starved);
-	return room;
-}
-
-void *ring_qp_reserve(struct shunt_hca_qp *base, uint32_t length)
-{
-	struct ring_qp *qp = to_ring_qp(base);
-
-	if (likely(ring_has_quick_room(&qp->tx, length)))
-		return ring_reserved(&qp->tx);
-	return reserve_slowly(qp, length);
-}
-
 static __noinline void ring_bell_if_parked(struct ring_qp *qp)
 {
 	uint32_t *watch = &qp->tx.control->watch, parked = RING_PARKED;
@@ -167,6 +146,30 @@ static __noinline void ring_bell_if_parked(struct ring_qp *qp)
 		qp->set->ring_bell(qp);
 }
 
+static __noinline void *reserve_slowly(struct ring_qp *qp, uint32_t length)
+{
+	void *room;
+
+	if (qp->base.status || length > qp->base.max_message)
+		return NULL;
+	room = ring_reserve(&qp->tx, length);
+	if (!room && !qp->ending && list_empty(&qp->starved)) {
+		list_add_tail(&qp->starved, &qp->set->starved);
+		/* A lapsed reservation may have left a wrap, whose room the peer must return. */
+		ring_bell_if_parked(qp);
+	}
+	return room;
+}
+
+void *ring_qp_reserve(struct shunt_hca_qp *base, uint32_t length)
+{
+	struct ring_qp *qp = to_ring_qp(base);
+
+	if (likely(ring_has_quick_room(&qp->tx, length)))
+		return ring_reserved(&qp->tx);
+	return reserve_slowly(qp, length);
+}
+
 void ring_qp_commit(struct shunt_hca_qp *base, uint32_t length)
 {
 	struct ring_qp *qp = to_ring_qp(base);
@@ -176,33 +179,6 @@ void ring_qp_commit(struct shunt_hca_qp *base, uint32_t length)
 	barrier();
 	if (unlikely(READ_ONCE(qp->tx.control->watch) != qp->unfenced_watch))
 		ring_bell_if_parked(qp);
-}
-
-static __noinline const void *peek_slowly(struct ring_qp *qp, uint32_t *length)
-{
-	const void *message = NULL;
-	int found = qp->base.status ? -EAGAIN : ring_peek(&qp->rx, &message);
-
-	if (found >= 0) {
-		*length = found;
-	} else if (found != -EAGAIN) {
-		ring_qp_end(qp, found);
-		qp->base.status = found;
-	}
-	return message;
-}
-
-const void *ring_qp_peek(struct shunt_hca_qp *base, uint32_t *length)
-{
-	struct ring_qp *qp = to_ring_qp(base);
-	uint64_t found = ring_next_length(&qp->rx);
-
-	if (found > RING_WRAP)
-		return NULL;
-	if (unlikely(found > CACHE_LINE - RING_HEADER_BYTES))
-		return peek_slowly(qp, length);
-	*length = found;
-	return ring_take(&qp->rx, found);
 }
 
 static __noinline void return_room(struct ring_qp *qp)
@@ -222,12 +198,42 @@ static __noinline void return_room(struct ring_qp *qp)
 		qp->set->ring_bell(qp);
 }
 
+static __noinline const void *peek_slowly(struct ring_qp *qp, uint32_t *length)
+{
+	const void *message = NULL;
+	int found = qp->base.status ? -EAGAIN : ring_peek(&qp->rx, &message);
+
+	if (found >= 0) {
+		*length = found;
+	} else if (found != -EAGAIN) {
+		ring_qp_end(qp, found);
+		qp->base.status = found;
+	} else if (ring_owes_room(&qp->rx)) {
+		return_room(qp);
+	}
+	return message;
+}
+
+const void *ring_qp_peek(struct shunt_hca_qp *base, uint32_t *length)
+{
+	struct ring_qp *qp = to_ring_qp(base);
+	uint64_t found = ring_next_length(&qp->rx);
+
+	if (found > RING_WRAP)
+		return NULL;
+	if (unlikely(found > CACHE_LINE - RING_HEADER_BYTES))
+		return peek_slowly(qp, length);
+	*length = found;
+	return ring_take(&qp->rx, found);
+}
+
 void ring_qp_release(struct shunt_hca_qp *base)
 {
 	struct ring_qp *qp = to_ring_qp(base);
 
 	qp->streak++;
-	if (unlikely(ring_release(&qp->rx)))
+	ring_release(&qp->rx);
+	if (unlikely(ring_owes_room(&qp->rx)))
 		return_room(qp);
 }
 

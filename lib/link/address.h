@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What names a listener, and its form as bytes. */
+#ifndef LINK_ADDRESS_H
+#define LINK_ADDRESS_H
+
+#include <shunt/plugin.h>
+
+#define LINK_ADDRESS_BYTES 128
+#define LINK_SECRET_BYTES 16
+
+/* Of addresses, handshakes and all that follows them. */
+#define LINK_VERSION 1
+
+struct link_address {
+	uint64_t id;
+	uint8_t secret[LINK_SECRET_BYTES];
+	uint8_t socket_name[SHUNT_LOCAL_NAME_BYTES];
+};
+
+void link_address_pack(const struct link_address *address, uint8_t bytes[LINK_ADDRESS_BYTES]);
+int link_address_unpack(const void *bytes, size_t length, struct link_address *address);
+
+#endif

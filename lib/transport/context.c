@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Contexts: settings, devices and allocations. */
+#include "transport/context.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/worker.h"
+#include "util/settings.h"
+#include "verbs/loader.h"
+
+#define DEFAULT_UNEXPECTED_BYTES (64 * MIB)
+
+static int read_settings(struct shunt_context *context, const struct shunt_context_attr *attr)
+{
+	int gpu, strict, error = 0;
+
+	if (attr->flags & ~(SHUNT_CONTEXT_NO_GPU | SHUNT_CONTEXT_STRICT))
+		return fail(-EINVAL, "the context's flags, %#x, include unknown ones", attr->flags);
+	gpu = attr->flags & SHUNT_CONTEXT_NO_GPU ? 0 : setting_switch("SHUNT_GPU", true);
+	if (gpu < 0)
+		return gpu;
+	strict = attr->flags & SHUNT_CONTEXT_STRICT ? 1 : setting_switch("SHUNT_STRICT", false);
+	if (strict < 0)
+		return strict;
+	context->no_gpu = !gpu;
+	context->strict = strict;
+
+	context->unexpected_bytes = attr->unexpected_bytes ?: DEFAULT_UNEXPECTED_BYTES;
+	if (!attr->unexpected_bytes)
+		error = setting_bytes("SHUNT_UNEXPECTED_BYTES", &context->unexpected_bytes);
+	if (!error && (context->unexpected_bytes < MIN_UNEXPECTED_BYTES ||
+		       context->unexpected_bytes > MAX_UNEXPECTED_BYTES))
+		return fail(-EINVAL, "%s is %llu; it must be from 64K to 1024G",
+			    attr->unexpected_bytes ? "unexpected_bytes" : "SHUNT_UNEXPECTED_BYTES",
+			    (unsigned long long)context->unexpected_bytes);
+	return error;
+}
+
+static int open_device(struct device *device)
+{
+	int error;
+
+	if (!(device->info->caps & SHUNT_CAP_CONNECTS) || !device->plugin->messages)
+		return fail(-ENOTSUP, "it carries no messages between processes");
+	error = device->plugin->open(device->info, &device->hca);
+	if (error || !(device->info->caps & SHUNT_CAP_KEYED_COPY))
+		return error;
+	error = device->plugin->pd_create(device->hca, &device->pd);
+	if (error)
+		device->plugin->close(device->hca);
+	return error;
+}
+
+static void note_reason(char *reasons, const char *name, const char *why)
+{
+	size_t used = strlen(reasons);
+
+	snprintf(reasons + used, ERROR_TEXT_BYTES - used, "; %s: %s", name, why);
+}
+
+static int open_devices(struct shunt_context *context)
+{
+	const struct shunt_device_info *info;
+	char reasons[ERROR_TEXT_BYTES] = "";
+	const char *name, *why;
+
+	for (int i = 0; (info = shunt_device_list_get(context->list, i)); i++) {
+		struct device device = { info, device_list_plugin(context->list, i), NULL, NULL };
+		int error = context->nr_devices < MAX_PORTS ?
+				    open_device(&device) :
+				    fail(-ENOSPC, "a context takes only %d devices", MAX_PORTS);
+
+		if (error) {
+			log_info("the transport leaves out %s: %s", info->name, shunt_last_error());
+			note_reason(reasons, info->name, shunt_last_error());
+		} else {
+			context->devices[context->nr_devices++] = device;
+		}
+	}
+	if (context->nr_devices)
+		return 0;
+	for (int i = 0; !shunt_device_list_skipped(context->list, i, &name, &why); i++)
+		note_reason(reasons, name, why);
+	return fail(-ENODEV, "there is no device to use (see shunt_devinfo)%s", reasons);
+}
+
+static int find_devices(struct shunt_context *context, const struct shunt_context_attr *attr)
+{
+	struct shunt_device_list_attr list_attr = {
+		.size = sizeof(list_attr),
+		.plugins = attr->plugins,
+		.plugin_path = attr->plugin_path,
+	};
+	int error = shunt_device_list_create(&list_attr, &context->list);
+
+	if (error)
+		return error;
+	error = open_devices(context);
+	if (error)
+		shunt_device_list_destroy(context->list);
+	return error;
+}
+
+int shunt_context_create(const struct shunt_context_attr *given, struct shunt_context **created)
+{
+	struct shunt_context_attr attr;
+	struct shunt_context *context;
+	int error;
+
+	if (!created)
+		return fail(-EINVAL, "the place for the new context is NULL");
+	error = sized_read(&attr, sizeof(attr), given, "shunt_context_attr");
+	if (error)
+		return error;
+	context = calloc(1, sizeof(*context));
+	if (!context)
+		return fail(-ENOMEM, "no memory for a context");
+	error = read_settings(context, &attr) ?: find_devices(context, &attr);
+	if (error) {
+		free(context);
+		return error;
+	}
+	context->generation = fork_generation;
+	pthread_mutex_init(&context->workers_lock, NULL);
+	list_init(&context->workers);
+	memory_attach();
+	*created = context;
+	return 0;
+}
+
+void shunt_context_destroy(struct shunt_context *context)
+{
+	struct shunt_worker *worker, *next;
+
+	if (!context || context->generation != fork_generation)
+		return;
+	list_for_each_entry_safe(worker, next, &context->workers, node)
+		shunt_worker_destroy(worker);
+	memory_free_all(context);
+	for (int i = 0; i < context->nr_devices; i++) {
+		struct device *device = &context->devices[i];
+
+		if (device->pd)
+			device->plugin->pd_destroy(device->pd);
+		device->plugin->close(device->hca);
+	}
+	shunt_device_list_destroy(context->list);
+	memory_detach();
+	pthread_mutex_destroy(&context->workers_lock);
+	free(context);
+}
+
+int context_check(const struct shunt_context *context)
+{
+	if (!context)
+		return fail(-EINVAL, "the context is NULL");
+	return context->generation == fork_generation ? 0 : fail_inherited();
+}
+
+static int refuse_gpu(void)
+{
+	return fail(-ENOTSUP,
+		    "this is GPU memory, but SHUNT_GPU=off or SHUNT_CONTEXT_NO_GPU has switched GPU support off");
+}
+
+int context_classify(const struct shunt_context *context, const void *buffer, size_t length,
+		     struct memory_place *place)
+{
+	int error;
+
+	*place = (struct memory_place){ .kind = SHUNT_MEMORY_HOST };
+	if (!length || !memory_may_be_gpu(buffer))
+		return 0;
+	error = memory_classify(buffer, length, place);
+	if (!error && context->no_gpu && memory_on_gpu(place))
+		return refuse_gpu();
+	return error;
+}
+
+int shunt_alloc(struct shunt_context *context, size_t length, const struct shunt_alloc_attr *given,
+		void **buffer)
+{
+	struct shunt_alloc_attr attr;
+	int error = context_check(context) ?:
+			    sized_read(&attr, sizeof(attr), given, "shunt_alloc_attr");
+
+	if (error)
+		return error;
+	if (!buffer)
+		return fail(-EINVAL, "the place for the new buffer is NULL");
+	if (attr.reserved)
+		return fail(-EINVAL, "the reserved field of struct shunt_alloc_attr is not 0");
+	if (attr.kind != SHUNT_MEMORY_HOST && attr.kind != SHUNT_MEMORY_DEVICE)
+		return fail(-EINVAL,
+			    "cannot allocate memory of kind %u; ask for SHUNT_MEMORY_HOST or SHUNT_MEMORY_DEVICE",
+			    attr.kind);
+	if (attr.kind == SHUNT_MEMORY_DEVICE && context->no_gpu)
+		return refuse_gpu();
+	return memory_alloc(context, attr.kind, attr.gpu, length ?: 1, buffer);
+}
+
+int shunt_free(struct shunt_context *context, void *buffer)
+{
+	int error = context_check(context);
+
+	return error || !buffer ? error : memory_free(context, buffer);
+}

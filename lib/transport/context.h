@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Contexts: the open devices and the settings that workers share. */
+#ifndef TRANSPORT_CONTEXT_H
+#define TRANSPORT_CONTEXT_H
+
+#include <pthread.h>
+#include <shunt/shunt.h>
+
+#include "transport/wire.h"
+#include "util/list.h"
+
+#define MIN_UNEXPECTED_BYTES (64 * KIB)
+#define MAX_UNEXPECTED_BYTES (1024 * GIB)
+
+struct device {
+	const struct shunt_device_info *info;
+	const struct shunt_plugin *plugin;
+	struct shunt_hca *hca;
+	/* Only with SHUNT_CAP_KEYED_COPY. */
+	struct shunt_hca_pd *pd;
+};
+
+/* Constant once created, but for `workers`. */
+struct shunt_context {
+	unsigned int generation;
+	bool no_gpu, strict;
+	uint64_t unexpected_bytes;
+	struct shunt_device_list *list;
+	struct device devices[MAX_PORTS];
+	int nr_devices;
+	pthread_mutex_t workers_lock;
+	struct list_head workers;
+};
+
+/* Fails if the context is NULL or inherited. */
+int context_check(const struct shunt_context *context);
+
+/* Classifies a buffer that is about to be sent or received, and refuses what cannot be. */
+int context_classify(const struct shunt_context *context, const void *buffer, size_t length,
+		     struct memory_place *place);
+
+#endif

@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Peers: their rails, their queues, and their life from the first packet to the close. */
+#ifndef TRANSPORT_PEER_H
+#define TRANSPORT_PEER_H
+
+#include "link/link.h"
+#include "transport/context.h"
+#include "util/hash.h"
+#include "util/log.h"
+
+/* A device as one worker uses it. */
+struct port {
+	const struct shunt_message_ops *ops;
+	struct shunt_hca_worker *hca;
+	unsigned int nr_rails;
+	const struct device *device;
+	struct poller_watch watch;
+};
+
+/* One QP to a peer. */
+struct rail {
+	/* NULL before the handshake has picked a device, and after the peer has gone. */
+	struct shunt_hca_qp *qp;
+	const struct shunt_message_ops *ops;
+	uint16_t epoch;
+	struct port *port;
+};
+
+enum peer_phase {
+	/* The listener's backlog was full. */
+	PEER_DIALLING,
+	PEER_AWAITS_HELLO,
+	PEER_AWAITS_WELCOME,
+	PEER_AWAITS_CONFIRM,
+	/* The QPs are connecting. */
+	PEER_WIRING,
+	PEER_UP,
+	PEER_GONE,
+	/* Kept for reuse, so that completed requests may still point here. */
+	PEER_CLOSED,
+};
+
+/* Control messages that found the rail full. */
+struct control_queue {
+	union wire_message *messages;
+	size_t first, end, capacity;
+};
+
+struct shunt_peer {
+	struct shunt_worker *worker;
+	struct rail rails[MAX_RAILS];
+	/* Short sends that may skip the slow path; 0 unless it is up with nothing queued. */
+	uint32_t quick_sends;
+	uint32_t tx_sequence, rx_sequence;
+	uint32_t serial;
+	/* What our messages may still take of its unexpected limit. */
+	uint64_t tx_credit;
+	/* What its messages have given back of ours since we last told it. */
+	uint64_t rx_credit;
+	uint64_t salt;
+	uint32_t nr_posted;
+	/* As shunt_peer_status() returns it. */
+	int32_t status;
+
+	enum peer_phase phase;
+	/* It is gone, with this status, but its last messages are still to be read. */
+	int32_t ending;
+	/* Its whole limit. */
+	uint64_t tx_limit;
+	/* The last grant of quick_sends, and the coarse clock at that time. */
+	uint32_t quick_grant;
+	uint64_t granted_at;
+	/* Announced sends, and matched receives of announced messages. */
+	uint64_t nr_transfers;
+	struct list_head unexpected;
+	uint64_t unexpected_bytes;
+	struct control_queue control;
+	/* See enum request_state. */
+	struct list_head queued, waiting, streaming, staging, helping, inflow, copying, sharing;
+	/* On worker->busy while peer_work() has something to do. */
+	struct list_head busy;
+	/* When rx_sequence was last seen to change, and to what. */
+	uint64_t heard_at;
+	uint32_t heard_sequence;
+
+	/* Made on first use. */
+	struct regions *regions;
+	struct board *board;
+	struct gpu_outflow *gpu_outflow;
+	struct gpu_inflow *gpu_inflow;
+
+	/* The user has, or may get, this handle. */
+	bool is_known;
+	bool is_stalled, refuses_reads, cannot_map_our_gpu;
+	bool was_warned_of_limit, was_warned_of_staging;
+	struct link link;
+	struct link_address address;
+	/* In worker->peers_by_id, by address.id, if is_listed. */
+	struct hash_node by_id;
+	bool is_listed;
+	/* On worker->peers while it is listed, then on departed_peers, then on closed_peers. */
+	struct list_head node;
+	/* Why it is gone, from malloc(). */
+	char *why;
+};
+
+static inline const struct device *peer_device(const struct shunt_peer *peer)
+{
+	return peer->rails[0].port->device;
+}
+
+static inline bool peer_has_cap(const struct shunt_peer *peer, uint64_t cap)
+{
+	return peer_device(peer)->info->caps & cap;
+}
+
+int peer_create(struct shunt_worker *worker, uint64_t id, struct shunt_peer **peer);
+struct shunt_peer *peer_find(struct shunt_worker *worker, uint64_t id);
+/* The handle of a worker that has gone, if it has left messages to receive. */
+struct shunt_peer *peer_find_departed(struct shunt_worker *worker, uint64_t id);
+/* Lets a new connection from the same worker be a new peer. */
+void peer_unlist(struct shunt_peer *peer);
+
+/* Fails if the handle is NULL, inherited or closed. */
+int peer_check(const struct shunt_peer *peer);
+/* Fails with the status of a peer that is ending or gone. */
+int peer_report(const struct shunt_peer *peer);
+
+/* Has peer_work() called from the next progress on. */
+void peer_schedule(struct shunt_peer *peer);
+/* Returns whether it did anything. It may free the peer. */
+bool peer_work(struct shunt_peer *peer);
+
+/*
+ * The peer has gone, or must go, for the reason in the thread's error text. Nothing is torn down
+ * before the next peer_work(), so this is safe in any handler. Returns `error`.
+ */
+int peer_end(struct shunt_peer *peer, int error);
+/* The same, for a peer that has broken the protocol. */
+int peer_violation(struct shunt_peer *peer, const char *what);
+
+/* Frees a peer that the user never got, and keeps the thread's error text. */
+void peer_discard(struct shunt_peer *peer);
+/* Closes it now. With `force`, even if it is in the middle of writing our memory. */
+int peer_close(struct shunt_peer *peer, bool force);
+
+/* connect.c */
+void connect_greeted(struct listener *listener, int fd, uint64_t from_id);
+void connect_link_readable(struct poller_watch *watch);
+void connect_redial(struct shunt_peer *peer);
+/* Handles the packets that have come. */
+void connect_read_link(struct shunt_peer *peer);
+/* Follows the status of its QP. */
+void connect_check_rails(struct shunt_peer *peer);
+
+#endif

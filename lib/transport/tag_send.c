@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Posting sends, and putting them on the wire in order. */
+#include "transport/rendezvous.h"
+#include "transport/tag.h"
+
+/* The most sends between two looks at the clock. */
+#define MAX_QUICK_SENDS 256
+/* Bounds one turn. */
+#define MAX_FLUSHED 256
+
+static bool may_send_eagerly(const struct shunt_peer *peer, uint64_t length)
+{
+	if (length <= COPY_INLINE_BYTES)
+		return peer->tx_credit >= ENVELOPE_CHARGE;
+	return length <= EAGER_MAX_BYTES &&
+	       peer->tx_credit >= eager_charge(length) + peer->tx_limit / 4 * 3;
+}
+
+static __force_inline bool send_eagerly(struct shunt_peer *peer, const void *buffer, size_t length,
+					uint64_t tag)
+{
+	struct wire_eager *message = message_reserve(peer, sizeof(*message) + length);
+
+	if (unlikely(!message))
+		return false;
+	peer->tx_credit -= eager_charge(length);
+	copy_bytes(message + 1, buffer, length);
+	message->tag = tag;
+	message_commit(peer, &message->header, WIRE_EAGER, sizeof(*message) + length);
+	return true;
+}
+
+/* Returns whether the request has left the queue. */
+static bool send_queued(struct shunt_peer *peer, struct shunt_request *request)
+{
+	if (peer->tx_credit < ENVELOPE_CHARGE) {
+		peer->worker->stats.backpressure_stalls += !peer->is_stalled;
+		peer->is_stalled = true;
+		return false;
+	}
+	if (request->is_special || request->transfer.offer.send_id ||
+	    !may_send_eagerly(peer, request->length))
+		return send_announce(request);
+	if (!send_eagerly(peer, request->buffer, request->length, request->tag))
+		return false;
+	request_complete(request);
+	return true;
+}
+
+bool tag_work(struct shunt_peer *peer)
+{
+	int sent = 0;
+
+	while (sent < MAX_FLUSHED && !list_empty(&peer->queued) && !peer->ending &&
+	       send_queued(peer, list_first_entry(&peer->queued, struct shunt_request, node.list)))
+		sent++;
+	return sent;
+}
+
+int tag_on_credit(struct shunt_peer *peer, const struct arrival *arrival)
+{
+	uint64_t bytes = arrival->fixed.count.count;
+
+	if (bytes > peer->tx_limit - peer->tx_credit)
+		return peer_violation(peer, "more credit than it was owed");
+	peer->tx_credit += bytes;
+	peer->is_stalled = false;
+	if (!list_empty(&peer->queued))
+		peer_schedule(peer);
+	return 0;
+}
+
+/*
+ * A program that only sends must still learn that its peer has died. Reading the clock for that
+ * would cost as much as a send, so the faster the sends come, the fewer of them do.
+ */
+static void look_for_death(struct shunt_peer *peer)
+{
+	uint64_t now = clock_coarse_ns();
+
+	if (now == peer->granted_at) {
+		peer->quick_grant = min_u64(2 * peer->quick_grant + 1, MAX_QUICK_SENDS);
+		return;
+	}
+	peer->quick_grant = 0;
+	peer->granted_at = now;
+	worker_tick(peer->worker);
+}
+
+static int queue_send(struct shunt_peer *peer, const void *buffer, size_t length, uint64_t tag,
+		      const struct operation *operation, struct shunt_request **handle)
+{
+	struct shunt_request *request;
+	int error = request_create(peer->worker, operation, &request);
+
+	if (error)
+		return error;
+	request->is_send = true;
+	request->peer = peer;
+	request->peer_serial = peer->serial;
+	request->buffer = (char *)buffer;
+	request->length = length;
+	request->sent_length = length;
+	request->tag = tag;
+	request->protocol = SHUNT_PROTOCOL_EAGER;
+	request_move(request, SEND_QUEUED, &peer->queued);
+	peer->quick_sends = 0;
+	if (!peer->status) {
+		tag_work(peer);
+		if (tag_has_work(peer))
+			peer_schedule(peer);
+	}
+	*handle = request;
+	return 0;
+}
+
+static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, size_t length,
+				  uint64_t tag, const struct shunt_op_attr *attr,
+				  struct shunt_request **handle)
+{
+	struct operation operation;
+	int error = peer_check(peer) ?:
+			    operation_check(peer->worker, buffer, length, attr, &operation);
+
+	if (error)
+		return error;
+	if (!handle)
+		return fail(-EINVAL, "the place for the new request is NULL");
+	look_for_death(peer);
+	if (peer->ending)
+		return peer_report(peer);
+	if (peer->status || !list_empty(&peer->queued) || operation_is_special(&operation) ||
+	    !may_send_eagerly(peer, length) || !send_eagerly(peer, buffer, length, tag))
+		return queue_send(peer, buffer, length, tag, &operation, handle);
+	peer->quick_sends = peer->quick_grant;
+	*handle = NULL;
+	return 0;
+}
+
+int shunt_tag_send(struct shunt_peer *peer, const void *buffer, size_t length, uint64_t tag,
+		   const struct shunt_op_attr *attr, struct shunt_request **handle)
+{
+	if (unlikely(!peer || !handle || !peer->quick_sends || !may_send_eagerly(peer, length) ||
+		     !worker_is_usable(peer->worker) || !operation_is_plain(buffer, attr)))
+		return send_slowly(peer, buffer, length, tag, attr, handle);
+	if (unlikely(!send_eagerly(peer, buffer, length, tag)))
+		return send_slowly(peer, buffer, length, tag, NULL, handle);
+	peer->quick_sends--;
+	*handle = NULL;
+	return 0;
+}

@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * Waiting: spinning, yielding and sleeping.
+ *
+ * A wait polls for a few microseconds, then yields between polls, in case the peer wants this
+ * very core, and then sleeps. A yield to a thread that does not yield back costs a whole time
+ * slice, so after one such the worker sleeps instead for a while.
+ */
+#include <sched.h>
+
+#include "transport/worker.h"
+
+/* Polls between two looks at the clock. */
+#define SPIN_POLLS 64
+#define YIELD_AFTER_NS (4 * NS_PER_US)
+#define SLEEP_AFTER_NS (100 * NS_PER_US)
+/* A yield that takes this long has run another thread, and this long, a greedy one. */
+#define YIELD_SWITCHED_NS (2 * NS_PER_US)
+#define YIELD_GREEDY_NS (500 * NS_PER_US)
+#define NO_YIELD_NS (50 * NS_PER_MS)
+/* Sleeps of a worker that must poll double from the first of these to the second. */
+#define SHORTEST_NAP_NS (25 * NS_PER_US)
+#define LONGEST_NAP_NS (800 * NS_PER_US)
+
+/* Returns 0 if all further work will make the descriptor readable, or else -EBUSY. */
+static int arm(struct shunt_worker *worker)
+{
+	struct wait_habits *habits = &worker->habits;
+
+	worker->must_poll = false;
+	if (worker_poll(worker)) {
+		habits->nap_ns = 0;
+		return -EBUSY;
+	}
+	for (struct port *port = worker->ports; port < worker->ports + worker->nr_ports; port++)
+		if (port->nr_rails && port->ops->arm(port->hca))
+			return -EBUSY;
+	if (worker->must_poll)
+		habits->nap_ns = min_u64(2 * habits->nap_ns ?: SHORTEST_NAP_NS, LONGEST_NAP_NS);
+	else
+		habits->nap_ns = 0;
+	poller_set_timer(&worker->poller, habits->nap_ns);
+	return 0;
+}
+
+int shunt_worker_arm(struct shunt_worker *worker)
+{
+	int error = worker_check(worker);
+
+	if (error)
+		return error;
+	worker_handle_events(worker);
+	error = worker->has_news ? -EBUSY : arm(worker);
+	if (worker->has_news)
+		error = -EBUSY;
+	worker->has_news = false;
+	return error;
+}
+
+static void yield(struct wait_habits *habits, uint64_t now)
+{
+	uint64_t took;
+
+	sched_yield();
+	took = clock_ns() - now;
+	habits->shares_core = took > YIELD_SWITCHED_NS;
+	if (took > YIELD_GREEDY_NS)
+		habits->no_yield_until = now + took + NO_YIELD_NS;
+}
+
+static void rest(struct shunt_worker *worker, uint64_t idle_ns, uint64_t now, uint64_t deadline)
+{
+	struct wait_habits *habits = &worker->habits;
+
+	if (idle_ns < YIELD_AFTER_NS && !habits->shares_core)
+		return;
+	if (idle_ns < SLEEP_AFTER_NS && now >= habits->no_yield_until) {
+		yield(habits, now);
+	} else if (idle_ns >= YIELD_AFTER_NS && !arm(worker)) {
+		poller_run(&worker->poller, deadline_timeout_ms(now, deadline));
+	}
+}
+
+/* Polls until there is work, or for a microsecond or so. */
+static __force_inline bool spin(struct shunt_worker *worker)
+{
+	for (int i = 0; i < SPIN_POLLS; i++)
+		if (worker_poll(worker))
+			return true;
+	return false;
+}
+
+static __noinline bool keep_waiting(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
+				    int timeout_ms)
+{
+	uint64_t now = clock_ns(), idle_since = now, deadline = deadline_after(now, timeout_ms);
+
+	while (now < deadline) {
+		bool worked = spin(worker);
+
+		if (done(arg))
+			return true;
+		now = clock_ns();
+		if (worked) {
+			idle_since = now;
+			worker->habits.nap_ns = 0;
+		} else {
+			rest(worker, now - idle_since, now, deadline);
+			if (done(arg))
+				return true;
+		}
+		worker_tick(worker);
+	}
+	/* What came during the last sleep is in time. */
+	worker_poll(worker);
+	return done(arg);
+}
+
+bool worker_wait_until(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
+		       int timeout_ms)
+{
+	if (done(arg))
+		return true;
+	worker_tick(worker);
+	return keep_waiting(worker, done, arg, timeout_ms);
+}
+
+static bool has_news(void *worker)
+{
+	return ((struct shunt_worker *)worker)->has_news;
+}
+
+int shunt_worker_wait(struct shunt_worker *worker, int timeout_ms)
+{
+	int error = worker_check(worker);
+
+	if (error)
+		return error;
+	if (!worker_wait_until(worker, has_news, worker, timeout_ms))
+		return fail(-ETIMEDOUT, "nothing happened on the worker for %d ms", timeout_ms);
+	worker->has_news = false;
+	return 0;
+}
+
+static bool is_done(void *request)
+{
+	return ((struct shunt_request *)request)->state == REQUEST_DONE;
+}
+
+static __noinline int collect_failure(struct shunt_request *request)
+{
+	int result = request->result;
+
+	request_report(request);
+	request->result = 0;
+	return result;
+}
+
+/* Hands a completed request's outcome to the user, and frees it. */
+static __force_inline int collect(struct shunt_request **handle, struct shunt_status *status)
+{
+	struct shunt_request *request = *handle;
+	struct shunt_peer *peer = request->peer;
+
+	if (status)
+		*status = (struct shunt_status){
+			.peer = peer && peer->serial == request->peer_serial ? peer : NULL,
+			.tag = request->tag,
+			.length = request->length,
+			.sent_length = request->sent_length,
+			.protocol = request->protocol,
+		};
+	*handle = NULL;
+	request_push(&request->worker->requests, request);
+	return likely(!request->result) ? 0 : collect_failure(request);
+}
+
+/* Returns 0 for a pending request. */
+static __force_inline int check_pending(const struct shunt_request *request)
+{
+	if (unlikely(request->state == REQUEST_FREE))
+		return fail(-EINVAL, "this request has completed, and has been freed");
+	return worker_is_usable(request->worker) ? 0 : fail_inherited();
+}
+
+static __force_inline int collect_nothing(struct shunt_request **handle,
+					  struct shunt_status *status)
+{
+	if (unlikely(!handle))
+		return fail(-EINVAL, "the request's place is NULL");
+	if (status)
+		*status = (struct shunt_status){ .protocol = SHUNT_PROTOCOL_EAGER };
+	return 0;
+}
+
+static __noinline int test_pending(struct shunt_request **handle, struct shunt_status *status)
+{
+	struct shunt_request *request = *handle;
+	int error = check_pending(request);
+
+	if (error)
+		return error;
+	worker_tick(request->worker);
+	worker_poll(request->worker);
+	return is_done(request) ? collect(handle, status) : -EINPROGRESS;
+}
+
+int shunt_test(struct shunt_request **handle, struct shunt_status *status)
+{
+	if (!handle || !*handle)
+		return collect_nothing(handle, status);
+	return is_done(*handle) ? collect(handle, status) : test_pending(handle, status);
+}
+
+static __noinline int wait_pending(struct shunt_request **handle, int timeout_ms,
+				   struct shunt_status *status)
+{
+	struct shunt_request *request = *handle;
+	struct shunt_worker *worker = request->worker;
+	int error = check_pending(request);
+
+	if (error)
+		return error;
+	worker_tick(worker);
+	/* Most waits end here, with no look at the fine clock. */
+	if (timeout_ms && !worker->habits.shares_core)
+		spin(worker);
+	if (is_done(request) || keep_waiting(worker, is_done, request, timeout_ms))
+		return collect(handle, status);
+	return request_timed_out(request, timeout_ms);
+}
+
+int shunt_wait(struct shunt_request **handle, int timeout_ms, struct shunt_status *status)
+{
+	if (!handle || !*handle)
+		return collect_nothing(handle, status);
+	return is_done(*handle) ? collect(handle, status) : wait_pending(handle, timeout_ms, status);
+}

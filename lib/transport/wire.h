@@ -1,0 +1,222 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * What peers say to each other: messages on a rail, and packets on the control link.
+ *
+ * A long message is announced, and moves once a receive has matched it:
+ *
+ *	sender				receiver
+ *	ANNOUNCE		->
+ *				<-	ASK	only if the buffer is not ready yet
+ *	READY			->
+ *				<-	FETCH	unless the receiver maps the buffer
+ *	DATA..., or PIECE...	->
+ *				<-	PIECE_DONE...
+ *				<-	FINISH	always the last word; completes the send
+ */
+#ifndef TRANSPORT_WIRE_H
+#define TRANSPORT_WIRE_H
+
+#include <shunt/plugin.h>
+
+#include "memory/memory.h"
+
+#define EAGER_MAX_BYTES (8 * KIB)
+#define MAX_RAILS 1
+#define MAX_PORTS 8
+/* PIECE messages that may await their PIECE_DONE. */
+#define MAX_PIECES 8
+
+enum wire_type {
+	WIRE_EAGER,
+	WIRE_ANNOUNCE,
+	WIRE_CREDIT,
+	WIRE_WITHDRAW,
+	WIRE_ASK,
+	WIRE_READY,
+	WIRE_FETCH,
+	WIRE_DATA,
+	WIRE_PIECE,
+	WIRE_PIECE_DONE,
+	WIRE_SHARE,
+	WIRE_HELPED,
+	WIRE_ABORT,
+	WIRE_FINISH,
+	WIRE_NR_TYPES,
+};
+
+struct wire_header {
+	uint16_t type;
+	/* Of the rail: tells its messages from those of one that it replaced. */
+	uint16_t epoch;
+	/* Counts all messages to a peer. */
+	uint32_t sequence;
+};
+
+struct wire_eager {
+	struct wire_header header;
+	uint64_t tag;
+};
+
+/* How the receiver can get at an announced buffer, besides asking for DATA. */
+enum wire_source {
+	SOURCE_PRIVATE,
+	/* The plug-in can read `offset` with `key`. */
+	SOURCE_READABLE,
+	/* All of it is at `offset` in region `key`. */
+	SOURCE_HOST_REGION,
+	SOURCE_GPU_REGION,
+	/* A GPU that can map region `key` can fetch it as PIECE messages. */
+	SOURCE_GPU_PIECES,
+	/* The same, but the pieces are in a staging buffer. */
+	SOURCE_GPU_STAGED,
+	SOURCE_GPU_PRIVATE,
+};
+
+struct wire_offer {
+	uint64_t send_id;
+	uint64_t key;
+	uint64_t offset;
+	uint32_t source;
+	/* The sender waits for GPU work. */
+	uint32_t unready;
+};
+
+struct wire_announce {
+	struct wire_header header;
+	uint64_t tag;
+	uint64_t length;
+	struct wire_offer offer;
+};
+
+enum wire_outcome {
+	OUTCOME_DONE,
+	OUTCOME_CANCELLED,
+	/* Strict mode refused to stage it. */
+	OUTCOME_REFUSED,
+	OUTCOME_FAILED,
+};
+
+/* ASK, READY, FETCH, ABORT and FINISH. */
+struct wire_step {
+	struct wire_header header;
+	uint64_t send_id;
+	uint64_t recv_id;
+	/* The bytes that the receiver wants, or took. */
+	uint64_t length;
+	/* enum shunt_protocol. FETCH asks for PIECE messages with MAPPED or GPU_STAGED. */
+	uint16_t protocol;
+	uint16_t outcome;
+	/* The receiver's buffer is on a GPU. */
+	uint32_t to_gpu;
+};
+
+/* CREDIT returns this many bytes, and PIECE_DONE this many pieces. HELPED only wakes. */
+struct wire_count {
+	struct wire_header header;
+	uint64_t count;
+};
+
+struct wire_withdraw {
+	struct wire_header header;
+	uint64_t send_id;
+	uint64_t tag;
+};
+
+/* Padded so that on a ring its payload starts a cache line. */
+struct wire_data {
+	struct wire_header header;
+	uint64_t recv_id;
+	uint64_t offset;
+	uint64_t padding[4];
+};
+
+/* The next bytes of a GPU transfer lie in one of the sender's regions. */
+struct wire_piece {
+	struct wire_header header;
+	uint64_t recv_id;
+	uint64_t length;
+	uint64_t region;
+	uint64_t region_offset;
+	uint64_t staged;
+};
+
+/* The sender may help to copy into the receiver's region; see share.c. */
+struct wire_share {
+	struct wire_header header;
+	uint64_t send_id;
+	uint64_t length;
+	uint64_t region;
+	uint64_t region_offset;
+	uint64_t board;
+	uint64_t ticket;
+};
+
+union wire_message {
+	struct wire_header header;
+	struct wire_eager eager;
+	struct wire_announce announce;
+	struct wire_step step;
+	struct wire_count count;
+	struct wire_withdraw withdraw;
+	struct wire_data data;
+	struct wire_piece piece;
+	struct wire_share share;
+};
+
+_Static_assert(sizeof(union wire_message) == 56, "each fits a cache line with the ring's header");
+
+/*
+ * On the link, the dialler sends HELLO, the listener picks a device in WELCOME, and the dialler
+ * gives its own QP in CONFIRM.
+ */
+enum packet_type {
+	PACKET_HELLO,
+	PACKET_WELCOME,
+	PACKET_CONFIRM,
+	PACKET_GOODBYE,
+	PACKET_MAP,
+	PACKET_UNMAP,
+};
+
+struct packet_hello {
+	uint32_t type;
+	uint32_t nr_plugins;
+	char plugins[MAX_PORTS][SHUNT_NAME_MAX];
+};
+
+/* WELCOME and CONFIRM. */
+struct packet_rails {
+	uint32_t type;
+	uint32_t nr_rails;
+	/* What the sender lets the other end's unmatched messages hold. */
+	uint64_t credit;
+	struct {
+		/* An index into the hello's plug-ins. */
+		uint32_t plugin;
+		uint32_t epoch;
+		struct shunt_qp_address address;
+	} rails[MAX_RAILS];
+};
+
+struct packet_goodbye {
+	uint32_t type;
+	/* Empty after an orderly close. */
+	char why[252];
+};
+
+/* MAP, with the region's descriptor if it has one, and UNMAP. */
+struct packet_region {
+	uint32_t type;
+	uint32_t reserved;
+	struct memory_handle handle;
+};
+
+union packet {
+	uint32_t type;
+	struct packet_hello hello;
+	struct packet_rails rails;
+	struct packet_goodbye goodbye;
+	struct packet_region region;
+};
+
+#endif

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Workers: their creation and destruction, and the events on their descriptors. */
+#include "transport/worker.h"
+
+#include <stdlib.h>
+
+#include "transport/messages.h"
+#include "transport/regions.h"
+#include "transport/rendezvous.h"
+#include "util/settings.h"
+
+/* Bounds the time that events can take from one call. */
+#define MAX_EVENTS 256
+#define HANDSHAKE_TICKS 256
+/* Credit goes back in batches of this part of the limit. */
+#define CREDIT_BATCHES 32
+
+void worker_expect_events(struct shunt_worker *worker, bool expected)
+{
+	worker->eager_ticks = expected ? HANDSHAKE_TICKS : 0;
+	worker->last_tick = 0;
+}
+
+void worker_handle_events(struct shunt_worker *worker)
+{
+	for (int i = 0; i < MAX_EVENTS && poller_run(&worker->poller, 0); i++)
+		;
+	if (worker->eager_ticks) {
+		worker->eager_ticks--;
+		worker->last_tick = 0;
+	} else if (worker->last_tick != clock_coarse_ns()) {
+		worker->last_tick = clock_coarse_ns();
+		exports_drop_stale(worker);
+	}
+}
+
+static void port_readable(struct poller_watch *watch)
+{
+	struct port *port = container_of(watch, struct port, watch);
+
+	port->ops->service(port->hca);
+}
+
+static int open_port(struct shunt_worker *worker, const struct device *device)
+{
+	struct port *port = &worker->ports[worker->nr_ports];
+	int error;
+
+	*port = (struct port){
+		.ops = device->plugin->messages,
+		.device = device,
+		.watch = { port_readable },
+	};
+	error = port->ops->worker_create(device->hca, &port->hca);
+	if (error)
+		return error;
+	error = poller_add(&worker->poller, port->ops->worker_fd(port->hca), &port->watch);
+	if (error)
+		port->ops->worker_destroy(port->hca);
+	else
+		worker->nr_ports++;
+	return error;
+}
+
+/* The best device must work: going on without it would be a silent downgrade. */
+static int open_ports(struct shunt_worker *worker)
+{
+	struct shunt_context *context = worker->context;
+	int error = open_port(worker, &context->devices[0]);
+
+	for (int i = 1; !error && i < context->nr_devices; i++)
+		if (open_port(worker, &context->devices[i]))
+			log_warn("this worker goes without %s: %s", context->devices[i].info->name,
+				 shunt_last_error());
+	return error;
+}
+
+static void free_worker(struct shunt_worker *worker)
+{
+	struct shunt_peer *peer, *next;
+
+	list_for_each_entry_safe(peer, next, &worker->closed_peers, node)
+		free(peer);
+	listener_close(&worker->listener);
+	for (int i = 0; i < worker->nr_ports; i++)
+		worker->ports[i].ops->worker_destroy(worker->ports[i].hca);
+	poller_destroy(&worker->poller);
+	request_pool_destroy(&worker->requests);
+	matcher_destroy(&worker->matcher);
+	hash_destroy(&worker->peers_by_id);
+	free(worker);
+}
+
+static int init_worker(struct shunt_worker *worker, struct shunt_context *context)
+{
+	struct list_head *lists[] = { &worker->busy,	     &worker->deferred,
+				      &worker->landing,	     &worker->peers,
+				      &worker->closed_peers, &worker->departed_peers,
+				      &worker->exports };
+	int matcher_error = matcher_init(&worker->matcher);
+	int error = poller_init(&worker->poller) ?: matcher_error;
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		list_init(lists[i]);
+	worker->context = context;
+	worker->generation = fork_generation;
+	worker->credit_batch = context->unexpected_bytes / CREDIT_BATCHES;
+	if (!error)
+		error = hash_init(&worker->peers_by_id) ?: open_ports(worker);
+	return error ?: listener_open(&worker->listener, &worker->poller, connect_greeted);
+}
+
+int shunt_worker_create(struct shunt_context *context, const struct shunt_worker_attr *given,
+			struct shunt_worker **created)
+{
+	struct shunt_worker_attr attr;
+	struct shunt_worker *worker;
+	int error = context_check(context) ?:
+			    sized_read(&attr, sizeof(attr), given, "shunt_worker_attr");
+
+	if (error)
+		return error;
+	if (!created)
+		return fail(-EINVAL, "the place for the new worker is NULL");
+	if (attr.reserved)
+		return fail(-EINVAL, "the reserved field of struct shunt_worker_attr is not 0");
+	worker = calloc(1, sizeof(*worker));
+	if (!worker)
+		return fail(-ENOMEM, "no memory for a worker");
+	error = init_worker(worker, context);
+	if (error) {
+		free_worker(worker);
+		return error;
+	}
+	pthread_mutex_lock(&context->workers_lock);
+	list_add_tail(&worker->node, &context->workers);
+	pthread_mutex_unlock(&context->workers_lock);
+	*created = worker;
+	return 0;
+}
+
+/*
+ * Gives peers a moment to stop writing our memory, and to take the word that completes their
+ * sends. No other progress is made: the user may have finished with the buffers.
+ */
+static void let_peers_settle(struct shunt_worker *worker)
+{
+	const struct timespec pause = { .tv_nsec = 100 * NS_PER_US };
+	uint64_t deadline = deadline_after(clock_ns(), SHARE_GRACE_MS);
+	struct shunt_peer *peer;
+
+	list_for_each_entry(peer, &worker->busy, busy) {
+		while (!peer->ending && peer->phase == PEER_UP && clock_ns() < deadline) {
+			messages_flush(peer);
+			if (share_stop_all(peer) && !messages_are_queued(peer))
+				break;
+			nanosleep(&pause, NULL);
+		}
+	}
+}
+
+static void abandon(struct list_head *requests)
+{
+	while (!list_empty(requests))
+		request_complete(list_first_entry(requests, struct shunt_request, node.list));
+}
+
+static void close_peers(struct list_head *peers)
+{
+	while (!list_empty(peers))
+		peer_close(list_first_entry(peers, struct shunt_peer, node), true);
+}
+
+void shunt_worker_destroy(struct shunt_worker *worker)
+{
+	struct list_head posted;
+
+	if (!worker_is_usable(worker))
+		return;
+	pthread_mutex_lock(&worker->context->workers_lock);
+	list_del(&worker->node);
+	pthread_mutex_unlock(&worker->context->workers_lock);
+
+	let_peers_settle(worker);
+	list_init(&posted);
+	posted_take_all(&worker->matcher, SHUNT_ANY_PEER, &posted);
+	abandon(&posted);
+	close_peers(&worker->peers);
+	close_peers(&worker->departed_peers);
+	gpu_queues_destroy(worker->gpu_queues);
+	abandon(&worker->deferred);
+	abandon(&worker->landing);
+	free_worker(worker);
+}
+
+int shunt_worker_address(struct shunt_worker *worker, struct shunt_address *address)
+{
+	int error = worker_check(worker);
+
+	if (error)
+		return error;
+	if (!address)
+		return fail(-EINVAL, "the address to fill is NULL");
+	link_address_pack(&worker->listener.address, address->bytes);
+	return 0;
+}
+
+int shunt_worker_fd(struct shunt_worker *worker)
+{
+	return worker_check(worker) ?: worker->poller.fd;
+}
+
+int shunt_worker_stats(struct shunt_worker *worker, struct shunt_worker_stats *stats)
+{
+	int error = worker_check(worker);
+
+	if (error)
+		return error;
+	worker->stats.peers = worker->peers_by_id.count;
+	worker->stats.unexpected_messages = worker->matcher.by_tag.count;
+	worker->stats.unexpected_bytes = worker->matcher.unexpected_bytes;
+	worker->stats.rejected_connections = worker->listener.rejected;
+	return sized_write(stats, &worker->stats, sizeof(*stats), "shunt_worker_stats");
+}

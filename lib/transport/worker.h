@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Workers: one thread's ports, peers and requests. */
+#ifndef TRANSPORT_WORKER_H
+#define TRANSPORT_WORKER_H
+
+#include "transport/match.h"
+#include "util/clock.h"
+#include "util/fork.h"
+
+/* How the last waits went; see wait.c. */
+struct wait_habits {
+	uint64_t no_yield_until;
+	uint64_t nap_ns;
+	bool shares_core;
+};
+
+struct shunt_worker {
+	unsigned int generation;
+	int nr_ports;
+	/* Something has happened that shunt_worker_arm() or _wait() has yet to tell. */
+	bool has_news;
+	/* Some work waits for what no descriptor signals, so sleep must be short. */
+	bool must_poll;
+	/* The coarse clock when descriptors were last looked at; 0 to look again at once. */
+	uint64_t last_tick;
+	/* Peers, and requests, with work to do. See enum request_state. */
+	struct list_head busy, deferred, landing;
+	/* Matching this much returns credit to the sender. */
+	uint64_t credit_batch;
+	struct request_pool requests;
+	struct matcher matcher;
+	struct port ports[MAX_PORTS];
+
+	struct shunt_context *context;
+	struct poller poller;
+	struct listener listener;
+	/* Progress calls that still look at the descriptors, for a handshake's next step. */
+	unsigned int eager_ticks;
+	struct hash_table peers_by_id;
+	struct list_head peers, departed_peers, closed_peers;
+	unsigned int nr_closed_peers;
+	/* What peers have mapped of ours, in the order in which it is checked. */
+	struct list_head exports;
+	struct gpu_queue *gpu_queues;
+	struct wait_habits habits;
+	struct shunt_worker_stats stats;
+	struct list_head node;
+};
+
+static __force_inline bool worker_is_usable(const struct shunt_worker *worker)
+{
+	return likely(worker && worker->generation == fork_generation);
+}
+
+/* Fails if the worker is NULL or inherited. */
+static inline int worker_check(const struct shunt_worker *worker)
+{
+	if (!worker)
+		return fail(-EINVAL, "the worker is NULL");
+	return worker->generation == fork_generation ? 0 : fail_inherited();
+}
+
+/* Handles connections, deaths and wake-ups. It takes system calls. */
+void worker_handle_events(struct shunt_worker *worker);
+
+/* Does so once a scheduler tick, so that a worker that never sleeps still notices them. */
+static __force_inline void worker_tick(struct shunt_worker *worker)
+{
+	if (unlikely(clock_coarse_ns() != worker->last_tick))
+		worker_handle_events(worker);
+}
+
+/* Whether a handshake's next step is due, and worth looking for more often than that. */
+void worker_expect_events(struct shunt_worker *worker, bool expected);
+
+/* Reads messages and does pending work, with no look at descriptors. Nonzero if there was any. */
+int worker_poll(struct shunt_worker *worker);
+
+/* Makes progress, and sleeps, until `done` or the timeout. Returns `done`. */
+bool worker_wait_until(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
+		       int timeout_ms);
+
+#endif
