@@ -49,18 +49,21 @@ int link_address_unpack(const void *bytes, size_t length, struct link_address *a
 	memcpy(&packed, bytes, min_u64(length, sizeof(packed)));
 	if (length >= offsetof(struct packed_address, checksum)) {
 		if (memcmp(packed.magic, address_magic, sizeof(packed.magic)) != 0)
-			return fail(-EINVAL,
-				    "this is not a Shunt address; pass what shunt_worker_address() gave");
+			return fail(
+				-EINVAL,
+				"this is not a Shunt address; pass what shunt_worker_address() gave");
 		if (packed.version != LINK_VERSION)
-			return fail(-EPROTONOSUPPORT,
-				    "the address is of wire version %u, but Shunt %s speaks version %u; run the same release at both ends",
-				    packed.version, shunt_version(), LINK_VERSION);
+			return fail(
+				-EPROTONOSUPPORT,
+				"the address is of wire version %u, but Shunt %s speaks version %u; run the same release at both ends",
+				packed.version, shunt_version(), LINK_VERSION);
 	}
 	if (length < sizeof(packed))
 		return fail(-EINVAL, "the address is truncated: it has %zu bytes of %zu", length,
 			    sizeof(packed));
 	if (packed.checksum != checksum(&packed))
-		return fail(-EINVAL, "the address is damaged: copy all %zu of its bytes as they are",
+		return fail(-EINVAL,
+			    "the address is damaged: copy all %zu of its bytes as they are",
 			    sizeof(packed));
 	*address = packed.address;
 	return 0;

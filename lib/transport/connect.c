@@ -202,9 +202,10 @@ static int no_common_plugin(struct shunt_worker *worker, struct packet_hello *he
 	length = 0;
 	for (int i = 0; i < worker->nr_ports; i++)
 		length += sprintf(ours + length, " %s", worker->ports[i].device->info->plugin);
-	return fail(-ENETUNREACH,
-		    "no plug-in in common: the dialler has%s, and the listener%s; see SHUNT_PLUGINS",
-		    theirs, ours);
+	return fail(
+		-ENETUNREACH,
+		"no plug-in in common: the dialler has%s, and the listener%s; see SHUNT_PLUGINS",
+		theirs, ours);
 }
 
 static int on_hello(struct shunt_peer *peer, struct packet_hello *hello)

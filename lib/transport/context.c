@@ -161,8 +161,9 @@ int context_check(const struct shunt_context *context)
 
 static int refuse_gpu(void)
 {
-	return fail(-ENOTSUP,
-		    "this is GPU memory, but SHUNT_GPU=off or SHUNT_CONTEXT_NO_GPU has switched GPU support off");
+	return fail(
+		-ENOTSUP,
+		"this is GPU memory, but SHUNT_GPU=off or SHUNT_CONTEXT_NO_GPU has switched GPU support off");
 }
 
 int context_classify(const struct shunt_context *context, const void *buffer, size_t length,
@@ -193,9 +194,10 @@ int shunt_alloc(struct shunt_context *context, size_t length, const struct shunt
 	if (attr.reserved)
 		return fail(-EINVAL, "the reserved field of struct shunt_alloc_attr is not 0");
 	if (attr.kind != SHUNT_MEMORY_HOST && attr.kind != SHUNT_MEMORY_DEVICE)
-		return fail(-EINVAL,
-			    "cannot allocate memory of kind %u; ask for SHUNT_MEMORY_HOST or SHUNT_MEMORY_DEVICE",
-			    attr.kind);
+		return fail(
+			-EINVAL,
+			"cannot allocate memory of kind %u; ask for SHUNT_MEMORY_HOST or SHUNT_MEMORY_DEVICE",
+			attr.kind);
 	if (attr.kind == SHUNT_MEMORY_DEVICE && context->no_gpu)
 		return refuse_gpu();
 	return memory_alloc(context, attr.kind, attr.gpu, length ?: 1, buffer);

@@ -87,8 +87,9 @@ static int offer_stage(struct shunt_request *request)
 	struct stage *stage;
 	int error = get_stage(request, SHUNT_MEMORY_DEVICE, &stage);
 
-	return error ?: export_get(request->peer, &stage->place, stage->base,
-				   &request->transfer.export);
+	return error ?:
+		       export_get(request->peer, &stage->place, stage->base,
+				  &request->transfer.export);
 }
 
 int gpu_offer(struct shunt_request *request)
@@ -128,7 +129,8 @@ int gpu_allow_staging(struct shunt_request *request, enum shunt_protocol protoco
 	/* The host is a hundred times slower, which is worth one warning. */
 	peer->was_warned_of_staging |= is_first;
 	log_message(is_first ? SHUNT_LOG_WARN : SHUNT_LOG_DEBUG,
-		    "a transfer between GPUs is staged through %s: %s", through, shunt_last_error());
+		    "a transfer between GPUs is staged through %s: %s", through,
+		    shunt_last_error());
 	request->protocol = protocol;
 	return 0;
 }
@@ -179,7 +181,8 @@ static int copy_to_stage(struct piece *piece, uint32_t slot, enum shunt_memory_k
 		error = export_get(request->peer, &stage->place, piece->address, &piece->export);
 	if (error)
 		return error;
-	error = gpu_queue_copy(transfer->queue, piece->address, from, piece->length, &piece->ticket);
+	error = gpu_queue_copy(transfer->queue, piece->address, from, piece->length,
+			       &piece->ticket);
 	if (!error)
 		transfer->ticket = piece->ticket;
 	else if (piece->export)
@@ -277,9 +280,9 @@ static bool send_piece(struct piece *piece)
 	} else if (piece->export) {
 		lend_piece(piece);
 	} else {
-		piece->streamed += send_data(request, piece->address + piece->streamed,
-					     piece->offset + piece->streamed,
-					     piece->length - piece->streamed);
+		piece->streamed +=
+			send_data(request, piece->address + piece->streamed,
+				  piece->offset + piece->streamed, piece->length - piece->streamed);
 		return piece->streamed == piece->length;
 	}
 	return true;
@@ -295,7 +298,8 @@ static void free_oldest_piece(struct gpu_outflow *outflow)
 
 static void free_returned_pieces(struct gpu_outflow *outflow)
 {
-	while (outflow->freed != outflow->sent && !outflow->pieces[outflow->freed % MAX_PIECES].is_lent)
+	while (outflow->freed != outflow->sent &&
+	       !outflow->pieces[outflow->freed % MAX_PIECES].is_lent)
 		free_oldest_piece(outflow);
 }
 

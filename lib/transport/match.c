@@ -15,8 +15,10 @@ int matcher_init(struct matcher *matcher)
 	list_init(&matcher->masked);
 	list_init(&matcher->unexpected);
 	list_init(&matcher->spares);
-	return hash_init(&matcher->directed) ?: hash_init(&matcher->any_source) ?:
-		hash_init(&matcher->by_source) ?: hash_init(&matcher->by_tag);
+	return hash_init(&matcher->directed)	       ?:
+		       hash_init(&matcher->any_source) ?:
+		       hash_init(&matcher->by_source)  ?:
+							 hash_init(&matcher->by_tag);
 }
 
 /* The peers have been closed, so no message is queued. */
@@ -179,7 +181,8 @@ struct unexpected *unexpected_find_announced(struct matcher *matcher, struct shu
 	struct unexpected *message;
 
 	list_for_each_entry(message, bucket, by_source.list)
-		if (message->peer == peer && message->announced && message->offer.send_id == send_id)
+		if (message->peer == peer && message->announced &&
+		    message->offer.send_id == send_id)
 			return message;
 	return NULL;
 }

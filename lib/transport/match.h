@@ -76,7 +76,8 @@ static __force_inline void posted_add(struct matcher *matcher, struct shunt_requ
 	request->state = RECV_POSTED;
 	request->order = matcher->next_order++;
 	if (likely(request->mask == SHUNT_TAG_EXACT))
-		hash_add(posted_table(matcher, peer), &request->node, source_key(peer, request->tag));
+		hash_add(posted_table(matcher, peer), &request->node,
+			 source_key(peer, request->tag));
 	else
 		list_add_tail(&request->node.list, &matcher->masked);
 	if (peer)

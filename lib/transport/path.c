@@ -52,8 +52,8 @@ static void choose_for_gpu(struct shunt_peer *peer, const struct memory_place *p
 			   const void *buffer, size_t length, struct shunt_path *path)
 {
 	if (!peer_has_cap(peer, SHUNT_CAP_PEERS_MAY_MAP))
-		choose(path, SHUNT_PROTOCOL_HOST_STAGED, "peers on %s do not map each other's memory",
-		       path->device);
+		choose(path, SHUNT_PROTOCOL_HOST_STAGED,
+		       "peers on %s do not map each other's memory", path->device);
 	else if (peer->cannot_map_our_gpu)
 		choose(path, SHUNT_PROTOCOL_HOST_STAGED,
 		       "the peer could not map this GPU's memory: it cannot see the GPU, or has no peer access to it");
@@ -69,12 +69,14 @@ static void choose_for_host(struct shunt_peer *peer, const struct memory_place *
 			    const void *buffer, size_t length, struct shunt_path *path)
 {
 	if (length <= EAGER_MAX_BYTES)
-		choose(path, SHUNT_PROTOCOL_EAGER, "it is no longer than %llu bytes", EAGER_MAX_BYTES);
+		choose(path, SHUNT_PROTOCOL_EAGER, "it is no longer than %llu bytes",
+		       EAGER_MAX_BYTES);
 	else if (!peer_has_cap(peer, SHUNT_CAP_PEERS_MAY_MAP))
 		choose(path, SHUNT_PROTOCOL_STREAM, "peers on %s do not map each other's memory",
 		       path->device);
 	else if (count_regions(place, buffer, length) == 1)
-		choose(path, SHUNT_PROTOCOL_MAPPED, "it is from shunt_alloc(), so the peer maps it");
+		choose(path, SHUNT_PROTOCOL_MAPPED,
+		       "it is from shunt_alloc(), so the peer maps it");
 	else
 		choose(path, SHUNT_PROTOCOL_STREAM,
 		       "it is private memory; memory from shunt_alloc() would move in one copy");

@@ -16,9 +16,9 @@
 /* Closed peers are reused only beyond this many, so that a stale handle is likely to be caught. */
 #define CLOSED_PEERS_KEPT 64
 
-#define PEER_LISTS(peer)                                                                  \
-	{                                                                                 \
-		&(peer)->queued, &(peer)->waiting, &(peer)->streaming, &(peer)->staging,   \
+#define PEER_LISTS(peer)                                                                      \
+	{                                                                                     \
+		&(peer)->queued, &(peer)->waiting, &(peer)->streaming, &(peer)->staging,      \
 			&(peer)->helping, &(peer)->inflow, &(peer)->copying, &(peer)->sharing \
 	}
 
@@ -81,7 +81,8 @@ struct shunt_peer *peer_find_departed(struct shunt_worker *worker, uint64_t id)
 	struct shunt_peer *peer;
 
 	list_for_each_entry(peer, &worker->departed_peers, node)
-		if (peer->address.id == id && (peer->phase != PEER_GONE || !list_empty(&peer->unexpected)))
+		if (peer->address.id == id &&
+		    (peer->phase != PEER_GONE || !list_empty(&peer->unexpected)))
 			return peer;
 	return NULL;
 }
@@ -283,8 +284,9 @@ int peer_close(struct shunt_peer *peer, bool force)
 {
 	if (peer->phase != PEER_GONE) {
 		if (!share_stop_all(peer) && !peer->ending && !force)
-			return fail(-EBUSY,
-				    "the peer has stopped in the middle of writing a buffer; close it again once it runs or dies");
+			return fail(
+				-EBUSY,
+				"the peer has stopped in the middle of writing a buffer; close it again once it runs or dies");
 		peer_end(peer, fail(-ECANCELED, "it was closed at this end"));
 		tear_down(peer);
 	}

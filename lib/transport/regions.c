@@ -60,7 +60,8 @@ static int tell_peer(struct shunt_peer *peer, enum packet_type type, struct memo
 {
 	struct packet_region packet = { .type = type, .handle = region->handle };
 
-	return link_send(&peer->link, &packet, sizeof(packet), type == PACKET_MAP ? region->fd : -1);
+	return link_send(&peer->link, &packet, sizeof(packet),
+			 type == PACKET_MAP ? region->fd : -1);
 }
 
 static void free_export(struct export *export)
@@ -86,7 +87,8 @@ static void drop_oldest_exports(struct regions *regions)
 	struct export *export, *next;
 
 	list_for_each_entry_safe(export, next, &regions->exports_by_age, by_age)
-		if (regions->exports.count < EXPORTS_KEPT || (!drop_export(export) && !export->users))
+		if (regions->exports.count < EXPORTS_KEPT ||
+		    (!drop_export(export) && !export->users))
 			break;
 }
 
@@ -96,7 +98,8 @@ static void drop_stale_among(struct shunt_worker *worker, int count)
 
 	list_init(&checked);
 	for (int i = 0; i < count && !list_empty(&worker->exports); i++) {
-		struct export *export = list_first_entry(&worker->exports, struct export, in_worker);
+		struct export *export =
+			list_first_entry(&worker->exports, struct export, in_worker);
 
 		list_move_tail(&export->in_worker, &checked);
 		/* Frees tend to come together, so a hit earns another look. */
@@ -206,8 +209,9 @@ int import_add(struct shunt_peer *peer, const struct memory_handle *handle, int 
 	int error = create_regions(peer);
 	struct import *import = NULL;
 
-	if (!error && (!peer_has_cap(peer, SHUNT_CAP_PEERS_MAY_MAP) || find_import(peer, handle->id) ||
-		       peer->regions->imports.count >= MAX_IMPORTS))
+	if (!error &&
+	    (!peer_has_cap(peer, SHUNT_CAP_PEERS_MAY_MAP) || find_import(peer, handle->id) ||
+	     peer->regions->imports.count >= MAX_IMPORTS))
 		error = peer_violation(peer, "a region that it may not share");
 	if (!error)
 		import = malloc(sizeof(*import));
@@ -287,7 +291,8 @@ void regions_destroy(struct shunt_peer *peer)
 	list_for_each_entry_safe(export, next_export, &regions->exports_by_age, by_age)
 		free_export(export);
 	for (size_t i = 0; i < regions->imports.nr_buckets; i++)
-		list_for_each_entry_safe(import, next_import, &regions->imports.buckets[i], by_id.list)
+		list_for_each_entry_safe(import, next_import, &regions->imports.buckets[i],
+					 by_id.list)
 			import_put(import);
 	hash_destroy(&regions->exports);
 	hash_destroy(&regions->imports);

@@ -11,7 +11,8 @@
 #include "transport/worker.h"
 
 /* One of our regions that a peer knows. */
-struct export {
+struct export
+{
 	struct memory_region *region;
 	struct shunt_peer *peer;
 	unsigned int users;

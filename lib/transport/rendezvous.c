@@ -47,9 +47,10 @@ void rendezvous_take_outcome(struct shunt_request *request, uint32_t outcome)
 		error = fail(-ECANCELED, "the %s cancelled the transfer",
 			     request->transfer.withdrawn ? "sender" : other);
 	else if (outcome == OUTCOME_REFUSED)
-		error = fail(-ENOTSUP,
-			     "the transfer would have to be staged, which SHUNT_STRICT forbids at the %s",
-			     other);
+		error = fail(
+			-ENOTSUP,
+			"the transfer would have to be staged, which SHUNT_STRICT forbids at the %s",
+			other);
 	else
 		error = fail(-EREMOTEIO, "the transfer failed at the %s, whose error says why",
 			     other);

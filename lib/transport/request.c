@@ -22,7 +22,8 @@ int request_pool_grow(struct request_pool *pool, struct shunt_worker *worker)
 
 	/* The table doubles whenever its count is a power of two. */
 	if (!(count & (count - 1)))
-		chunks = reallocarray(chunks, count ? 2 * count : 1, sizeof(struct shunt_request *));
+		chunks =
+			reallocarray(chunks, count ? 2 * count : 1, sizeof(struct shunt_request *));
 	if (chunks)
 		pool->chunks = chunks;
 	chunk = chunks && count < MAX_CHUNKS ? calloc(CHUNK_REQUESTS, sizeof(*chunk)) : NULL;
@@ -221,7 +222,8 @@ void request_report(struct shunt_request *request)
 	if (request->result == -EMSGSIZE && !request->why)
 		error_set(-EMSGSIZE,
 			  "the message with tag %#llx has %llu bytes, but the buffer only %llu",
-			  (unsigned long long)request->tag, (unsigned long long)request->sent_length,
+			  (unsigned long long)request->tag,
+			  (unsigned long long)request->sent_length,
 			  (unsigned long long)request->length);
 	else
 		error_set(request->result, "%s", request->why ?: error_describe(request->result));

@@ -139,8 +139,9 @@ static struct board *get_board(struct shunt_peer *peer)
 
 	if (!board) {
 		board = calloc(1, sizeof(*board));
-		if (!board || memory_alloc(peer, SHUNT_MEMORY_HOST, 0,
-					   BOARD_CLAIMS * sizeof(struct claim), (void **)&board->claims)) {
+		if (!board ||
+		    memory_alloc(peer, SHUNT_MEMORY_HOST, 0, BOARD_CLAIMS * sizeof(struct claim),
+				 (void **)&board->claims)) {
 			free(board);
 			return NULL;
 		}
@@ -190,7 +191,8 @@ static void invite_sender(struct shunt_request *request)
 bool share_start(struct shunt_request *request)
 {
 	struct transfer *transfer = &request->transfer;
-	struct region_range source = { transfer->offer.key, transfer->offer.offset, request->length };
+	struct region_range source = { transfer->offer.key, transfer->offer.offset,
+				       request->length };
 	struct shunt_peer *peer = request->peer;
 
 	if (import_get(peer, source, NULL, &transfer->import, &transfer->mapped))

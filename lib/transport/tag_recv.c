@@ -47,8 +47,9 @@ static int queue_unexpected(struct shunt_peer *peer, struct unexpected *message,
 		tag_send_credit(peer);
 	} else if (!peer->was_warned_of_limit) {
 		peer->was_warned_of_limit = true;
-		log_warn("unmatched messages from process %d fill SHUNT_UNEXPECTED_BYTES (%llu); it must wait until some are received",
-			 peer->link.peer_pid, (unsigned long long)limit);
+		log_warn(
+			"unmatched messages from process %d fill SHUNT_UNEXPECTED_BYTES (%llu); it must wait until some are received",
+			peer->link.peer_pid, (unsigned long long)limit);
 	}
 	return 0;
 }

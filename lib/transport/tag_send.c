@@ -119,8 +119,8 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 				  struct shunt_request **handle)
 {
 	struct operation operation;
-	int error = peer_check(peer) ?:
-			    operation_check(peer->worker, buffer, length, attr, &operation);
+	int error =
+		peer_check(peer) ?: operation_check(peer->worker, buffer, length, attr, &operation);
 
 	if (error)
 		return error;

@@ -234,5 +234,6 @@ int shunt_wait(struct shunt_request **handle, int timeout_ms, struct shunt_statu
 {
 	if (!handle || !*handle)
 		return collect_nothing(handle, status);
-	return is_done(*handle) ? collect(handle, status) : wait_pending(handle, timeout_ms, status);
+	return is_done(*handle) ? collect(handle, status) :
+				  wait_pending(handle, timeout_ms, status);
 }
