@@ -44,6 +44,8 @@ struct shunt_hca_worker {
 	int event_fd;
 	/* What cq->alive read when we last acted on it. */
 	uint32_t alive;
+	/* Times that we set cq->armed, less the events read: each ends in at most one. */
+	uint32_t arms;
 	uint32_t requests;
 	/* Slots are dealt in turn, and shared once there are more QPs than slots. */
 	uint32_t qps_created;

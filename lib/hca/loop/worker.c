@@ -56,18 +56,25 @@ static int loop_arm(struct shunt_hca_worker *worker)
 {
 	if (ring_set_arm(&worker->set))
 		return -EBUSY;
-	WRITE_ONCE(worker->cq->armed, 1);
+	if (!__atomic_exchange_n(&worker->cq->armed, 1, __ATOMIC_RELAXED))
+		worker->arms++;
 	/* Pairs with the barriers in the driver's loop_cq_mark(). */
 	smp_mb();
 	return has_news(worker) ? -EBUSY : 0;
 }
 
-/* The marks stay for `poll`, and make `arm` fail until then. */
+/*
+ * Makes a system call only if an event is due, so a worker that never sleeps makes none. The marks
+ * stay for `poll`, and make `arm` fail until then.
+ */
 static void loop_service(struct shunt_hca_worker *worker)
 {
 	eventfd_t count;
 
-	eventfd_read(worker->event_fd, &count);
+	if (worker->arms == READ_ONCE(worker->cq->armed) && READ_ONCE(worker->cq->alive))
+		return;
+	if (!eventfd_read(worker->event_fd, &count))
+		worker->arms -= count;
 }
 
 static int loop_worker_fd(struct shunt_hca_worker *worker)
