@@ -27,7 +27,7 @@ check-vm:
 guest-drivers: modules
 	@$(call kbuild_driver,mock,tests/guest/driver)
 	@$(MAKE) -s install install-kernel-headers PREFIX=$(VM_PREFIX) DESTDIR= >/dev/null
-	@cp -ru examples/edu $(MODULE_DIR)
+	@rm -rf $(MODULE_DIR)/edu && cp -r examples/edu $(MODULE_DIR)
 	@env -u O MAKEFLAGS= $(MAKE) -s -C $(MODULE_DIR)/edu PREFIX=$(VM_PREFIX) KDIR=$(KDIR) \
 		SHUNT_SYMVERS=$(MODULE_DIR)/Module.symvers CONFIG_DEBUG_INFO_BTF_MODULES=
 
