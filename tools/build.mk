@@ -11,9 +11,6 @@ $(O)/obj/tools/perftest/buffers.o: SHUNT_CFLAGS += -ftree-vectorize
 $(TOOLS): $(O)/bin/shunt_%: $$(call objects,$$(wildcard tools/$$*/*.c tools/common/*.c)) $(LIBSHUNT)
 	$(call quiet,LINK) $(LINK) $(filter %.o,$^) $(LINK_LIBSHUNT) -ldl -o $@
 
-# Until the library has all of its layers.
-$(O)/bin/% $(O)/examples/%: private LINK_LIBSHUNT += -Wl,-E,--unresolved-symbols=ignore-all
-
 all: $(TOOLS)
 
 .PHONY: bench bench-gpu demo
