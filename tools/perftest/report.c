@@ -46,7 +46,7 @@ static void print_heading(const struct run *run, const struct route *route)
 	static const char *const time_notes[] = {
 		[PING_PONG] = "one way",
 		[ONE_BY_ONE] = "for each operation",
-		[STREAM] = "between messages",
+		[STREAM] = "between posts",
 	};
 
 	printf("%s on %s (plug-in %s), %s memory%s; times are %s\n", run->test->name, route->device,
