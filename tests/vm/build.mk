@@ -22,6 +22,7 @@ VM_RUN = O=$(O) tests/vm/run --kernel $(dir $(KDIR)) --timeout $(VM_LIMIT)
 check-vm:
 	@$(MAKE) $(JOBS) all $(verbs_TESTS) $(transport_TESTS) $(guest_TESTS)
 	+@$(call for_each_kernel,check-guest)
+	@O=$(O) tests/vm/selftest $(lastword $(KERNELS))
 
 # The example is built as a vendor would: elsewhere, by its own Makefile, from installed headers.
 guest-drivers: modules
