@@ -19,7 +19,7 @@ demo:
 	@$(MAKE) $(JOBS) all
 	@tools/demo $(O)
 
-BENCH = python3 -B tools/bench/bench.py --perftest $(O)/bin/shunt_perftest \
+BENCH = python3 -B tools/bench/bench.py --tools $(O)/bin \
 	$(if $(UCX),--ucx '$(UCX)') $(BENCH_FLAGS)
 
 bench bench-gpu:

@@ -10,7 +10,7 @@ import sys
 from statistics import median
 
 import gpu
-from contenders import MIB, BenchError, Job, Shunt, Ucx, run
+from contenders import MIB, BenchError, Job, Shunt, Ucx
 
 KIB = 1 << 10
 ROW = "{:<35} {:>13} {:>13} {:>6} {:>11}  {:<15} {}"
@@ -133,7 +133,7 @@ def bench_host(shunt, options):
 def bench_gpu(shunt, options):
     ucx = Ucx(options.ucx, shunt.cpus, "sm,self,cuda")
     repeats = options.repeats or 5
-    name = run(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]).splitlines()[0]
+    name = shunt.gpu_name()
     with gpu.private_mps():
         shunt.measure(Job("tag_lat", 8, 10, "cuda"), ["--verify", "-w", "0"])
         gpu.require_mps_in_use()
@@ -176,7 +176,7 @@ def main():
     benches = {"host": bench_host, "gpu": bench_gpu}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bench", choices=benches)
-    parser.add_argument("--perftest", default="build/bin/shunt_perftest", metavar="PROGRAM")
+    parser.add_argument("--tools", default="build/bin", metavar="FOLDER", help="holds Shunt's")
     parser.add_argument("--ucx", metavar="FOLDER", help="holds bin/ucx_perftest; else PATH does")
     parser.add_argument("--cpus", type=two_cpus, metavar="A,B", help="the client's and server's")
     parser.add_argument("--repeats", type=positive, metavar="N", help="pairs for each row")
@@ -186,7 +186,7 @@ def main():
     # So that servers and the MPS daemon are stopped on the way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        benches[options.bench](Shunt(options.perftest, options.cpus or choose_cpus()), options)
+        benches[options.bench](Shunt(options.tools, options.cpus or choose_cpus()), options)
     except BenchError as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:

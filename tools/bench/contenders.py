@@ -66,12 +66,19 @@ def free_port():
 
 
 class Shunt:
-    def __init__(self, program, cpus):
-        self.program = program
+    def __init__(self, folder, cpus):
+        self.program = os.path.join(folder, "shunt_perftest")
+        self.devinfo = os.path.join(folder, "shunt_devinfo")
         self.cpus = cpus
 
     def version(self):
         return "Shunt " + run([self.program, "--version"]).split()[-1]
+
+    def gpu_name(self):
+        found = json.loads(run([self.devinfo, "--json"]))
+        if not found["gpus"]:
+            raise BenchError(found["why_no_gpu"])
+        return found["gpus"][0]["name"]
 
     def measure(self, job, flags=()):
         line = json.loads(run([self.program, "--pair", "--json", "-c", "%d,%d" % self.cpus,
