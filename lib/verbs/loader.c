@@ -169,11 +169,12 @@ static int add_devices(struct shunt_device_list *list, struct candidate *candida
 		       const char *path)
 {
 	struct listed_device device = { .plugin = candidate->file.plugin };
-	char first_error[ERROR_TEXT_BYTES] = "";
-	int found = 0, failed = 0, error = 0;
+	char reasons[ERROR_TEXT_BYTES] = "";
+	int found = 0, failed = 0;
 
 	for (int i = 0; i < MAX_DEVICES_PER_PLUGIN && failed < MAX_FAILED_QUERIES; i++) {
-		error = plugin_file_query(&candidate->file, i, &device.info);
+		int error = plugin_file_query(&candidate->file, i, &device.info);
+
 		if (!error) {
 			if (add_device(list, &device))
 				return -ENOMEM;
@@ -182,17 +183,20 @@ static int add_devices(struct shunt_device_list *list, struct candidate *candida
 			found++;
 			continue;
 		}
-		if (!failed++)
-			snprintf(first_error, sizeof(first_error), "%s", shunt_last_error());
+		/* The end of the list is news only at its start. */
+		if ((error != -ENODEV || !i) && !strstr(reasons, shunt_last_error()))
+			append(reasons, sizeof(reasons), "%s%s", *reasons ? "; " : "",
+			       shunt_last_error());
 		if (error == -ENODEV)
 			break;
+		failed++;
 	}
 	if (!found) {
-		skip(candidate, "%s (%s)", first_error, path);
+		skip(candidate, "%s (%s)", reasons, path);
 		plugin_file_close(&candidate->file);
 		candidate->file.handle = NULL;
-	} else if (failed > (error == -ENODEV)) {
-		log_info("plug-in %s left a device out: %s", candidate->name, first_error);
+	} else if (failed) {
+		log_info("plug-in %s left a device out: %s", candidate->name, reasons);
 	}
 	return 0;
 }

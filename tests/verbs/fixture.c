@@ -2,6 +2,8 @@
 /* What the verbs tests share: running on each device, and connected QPs with their buffers. */
 #include "verbs/fixture.h"
 
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -43,6 +45,16 @@ int run_tests_on_each_device(const struct CMUnitTest *tests, size_t count, int a
 		print_error("Skipped %s: %s\n", plugin, why);
 	shunt_device_list_destroy(devices);
 	return failed || !used;
+}
+
+const char *built(const char *file)
+{
+	static char path[2 * PATH_MAX];
+	char program[PATH_MAX];
+
+	require(realpath("/proc/self/exe", program));
+	snprintf(path, sizeof(path), "%s/%s", dirname(dirname(program)), file);
+	return path;
 }
 
 bool next_edge_size(size_t *index, size_t *size)

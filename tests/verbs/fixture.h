@@ -63,6 +63,9 @@ int run_tests_on_each_device(const struct CMUnitTest *tests, size_t count, int a
 int pair_setup(void **state);
 int pair_teardown(void **state);
 
+/* The path of a file in the build folder; valid until the next call. */
+const char *built(const char *file);
+
 /* Sizes around every boundary that a device may have, up to BUFFER_BYTES / 2; 0 comes first. */
 bool next_edge_size(size_t *index, size_t *size);
 
