@@ -3,15 +3,15 @@
 
 PREFIX ?= /usr/local
 KDIR ?= /lib/modules/$(shell uname -r)/build
-# From the build of shunt.ko for the same kernel.
-SHUNT_SYMVERS ?= /var/lib/dkms/shunt/kernel-$(shell uname -r)-$(shell uname -m)/module/Module.symvers
+# The Module.symvers that Shunt's 'make modules' wrote for the same kernel.
+SHUNT_SYMVERS ?=
 CFLAGS ?= -O2 -g -Wall
 
 .PHONY: all driver clean
 all: driver shunt-edu.so
 
 driver:
-	$(if $(wildcard $(SHUNT_SYMVERS)),,$(error no $(SHUNT_SYMVERS): set SHUNT_SYMVERS))
+	$(if $(wildcard $(SHUNT_SYMVERS)),,$(error set SHUNT_SYMVERS to shunt.ko's Module.symvers))
 	$(MAKE) -C $(KDIR) M=$(CURDIR)/driver KCPPFLAGS=-I$(PREFIX)/include/shunt-kernel \
 		KBUILD_EXTRA_SYMBOLS=$(SHUNT_SYMVERS) modules
 

@@ -17,15 +17,18 @@ VM_LIMIT = $(if $(SHUNT_TEST_LONG),14400,1200)
 VM_PREFIX = $(abspath $(O))/vm-prefix
 VM_RUN = O=$(O) tests/vm/run --kernel $(dir $(KDIR)) --timeout $(VM_LIMIT)
 
-.PHONY: check-vm check-guest guest-drivers
+.PHONY: check-vm check-guest guest-drivers guest-programs
+
+guest-programs: $(TOOLS) $(verbs_TESTS) $(transport_TESTS) $(guest_TESTS)
+	@:
 
 check-vm:
-	@$(MAKE) $(JOBS) all $(verbs_TESTS) $(transport_TESTS) $(guest_TESTS)
+	@$(MAKE) $(JOBS) guest-programs
 	+@$(call for_each_kernel,check-guest)
 	@O=$(O) tests/vm/selftest $(lastword $(KERNELS))
 
 # The example is built as a vendor would: elsewhere, by its own Makefile, from installed headers.
-guest-drivers: modules
+guest-drivers: modules guest-programs
 	@$(call kbuild_driver,mock,tests/guest/driver)
 	@$(MAKE) -s install install-kernel-headers PREFIX=$(VM_PREFIX) DESTDIR= >/dev/null
 	@rm -rf $(MODULE_DIR)/edu && cp -r examples/edu $(MODULE_DIR)
