@@ -32,7 +32,6 @@ static void run_loop(struct run *run, uint64_t iters)
 {
 	run->first = run->last;
 	run->last += iters;
-	stopwatch_clear(run->watch);
 	stopwatch_start(run->watch);
 	run->test->loop[run->end](run);
 }

@@ -3,7 +3,6 @@
 #include "stopwatch.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "control.h"
 
@@ -19,16 +18,12 @@ struct stopwatch *stopwatch_create(uint32_t iters_per_lap)
 	return watch;
 }
 
-void stopwatch_clear(struct stopwatch *watch)
-{
-	memset(watch->laps, 0, sizeof(watch->laps));
-}
-
 void stopwatch_start(struct stopwatch *watch)
 {
-	watch->iters_left = watch->iters_per_lap;
 	watch->start_ns = now_ns();
-	watch->last_ticks = now_ticks();
+	watch->nr_stamps = 0;
+	watch->iters_left = 1;
+	stopwatch_tick(watch);
 }
 
 void stopwatch_stop(struct stopwatch *watch)
@@ -36,27 +31,26 @@ void stopwatch_stop(struct stopwatch *watch)
 	watch->elapsed_ns = now_ns() - watch->start_ns;
 }
 
-/* The middle of the laps that stopwatch_tick() counts in `bucket`. */
-static double bucket_ticks(unsigned int bucket)
+static int compare_laps(const void *a, const void *b)
 {
-	unsigned int octave = bucket >> (LAP_BITS - 1), dropped_bits = octave ? octave - 1 : 0;
-	uint64_t kept = bucket - (dropped_bits << (LAP_BITS - 1));
+	uint64_t one = *(const uint64_t *)a, other = *(const uint64_t *)b;
 
-	return (kept << dropped_bits) + ((1ull << dropped_bits) - 1) / 2.0;
+	return (one > other) - (one < other);
 }
 
 double stopwatch_percentile(const struct stopwatch *watch, unsigned int percent)
 {
 	double tick_ns =
 		(double)(now_ns() - watch->origin_ns) / (now_ticks() - watch->origin_ticks);
-	uint64_t total = 0, seen = 0;
+	uint64_t first = watch->nr_stamps > KEPT_LAPS ? watch->nr_stamps - KEPT_LAPS : 0;
+	uint64_t laps[KEPT_LAPS];
+	size_t count = 0, rank;
 
-	for (unsigned int i = 0; i < LAP_BUCKETS; i++)
-		total += watch->laps[i];
-	for (unsigned int i = 0; total && i < LAP_BUCKETS; i++) {
-		seen += watch->laps[i];
-		if (seen * 100 >= total * percent)
-			return bucket_ticks(i) * tick_ns / watch->iters_per_lap;
-	}
-	return -1;
+	for (uint64_t i = first; i + 1 < watch->nr_stamps; i++)
+		laps[count++] = watch->stamps[(i + 1) % KEPT_LAPS] - watch->stamps[i % KEPT_LAPS];
+	if (!count)
+		return -1;
+	qsort(laps, count, sizeof(*laps), compare_laps);
+	rank = (count * percent + 99) / 100;
+	return laps[rank - 1] * tick_ns / watch->iters_per_lap;
 }

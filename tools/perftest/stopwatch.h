@@ -8,23 +8,20 @@
 
 #define NS_PER_MS 1000000ull
 
-/*
- * Laps are counted in a histogram, so that a run of any length stays in a few cache lines. A lap
- * keeps this many leading bits, which is exact for short ones and within 0.2% for the rest.
- */
-#define LAP_BITS 10
-#define LAP_BUCKETS ((64 - LAP_BITS + 2) << (LAP_BITS - 1))
+/* Percentiles are of the last laps, as many as ucx_perftest keeps. They fit the first cache. */
+#define KEPT_LAPS 2048
 
 struct stopwatch {
-	uint64_t last_ticks;
 	uint32_t iters_left;
 	uint32_t iters_per_lap;
+	uint64_t nr_stamps;
 	uint64_t start_ns;
 	uint64_t elapsed_ns;
 	/* The two clocks, read together long ago: they give the length of a tick. */
 	uint64_t origin_ns;
 	uint64_t origin_ticks;
-	uint64_t laps[LAP_BUCKETS];
+	/* A ring. Anything more than a store, even a histogram, doubles the cost of a tick. */
+	uint64_t stamps[KEPT_LAPS];
 };
 
 static inline uint64_t now_ns(void)
@@ -52,25 +49,16 @@ static inline uint64_t now_ticks(void)
 /* The caller frees it with free(). */
 struct stopwatch *stopwatch_create(uint32_t iters_per_lap);
 
-/* Forgets the laps, which takes some microseconds: call it before the ends get ready. */
-void stopwatch_clear(struct stopwatch *watch);
 void stopwatch_start(struct stopwatch *watch);
 void stopwatch_stop(struct stopwatch *watch);
 
 /* Call at the end of each iteration. */
 static inline void stopwatch_tick(struct stopwatch *watch)
 {
-	uint64_t now, lap;
-	unsigned int dropped_bits;
-
 	if (--watch->iters_left)
 		return;
-	now = now_ticks();
-	lap = now - watch->last_ticks;
-	dropped_bits = 64 - LAP_BITS - __builtin_clzll(lap | 1u << (LAP_BITS - 1));
-	watch->laps[(dropped_bits << (LAP_BITS - 1)) + (lap >> dropped_bits)]++;
-	watch->last_ticks = now;
 	watch->iters_left = watch->iters_per_lap;
+	watch->stamps[watch->nr_stamps++ % KEPT_LAPS] = now_ticks();
 }
 
 /* Nanoseconds an iteration; negative if no lap was completed. */
