@@ -2,7 +2,7 @@
 # The user-space suites. tests/SUITE/test_NAME.c becomes $(O)/tests/SUITE-NAME, linked with
 # tests/support and with the suite's other C files.
 
-SUITES := hca verbs memory transport tools
+CMOCKA_SUITES := hca verbs memory transport tools
 SUPPORT_OBJECTS := $(call objects,$(wildcard tests/support/*.c))
 
 $(O)/obj/tests/%.o: SHUNT_CPPFLAGS += -Itests -Ilib
@@ -18,21 +18,23 @@ $$($(1)_TESTS): $(O)/tests/$(1)-%: $(O)/obj/tests/$(1)/test_%.o $$($(1)_OBJECTS)
 	$$(call quiet,LINK) $$(LINK) $$(filter %.o,$$^) $$(LINK_LIBSHUNT) -lcmocka -ldl -o $$@
 endef
 
-$(foreach name,$(SUITES),$(eval $(call suite,$(name))))
-TESTS := $(foreach name,$(SUITES),$($(name)_TESTS))
+$(foreach name,$(CMOCKA_SUITES),$(eval $(call suite,$(name))))
+TESTS := $(foreach name,$(CMOCKA_SUITES),$($(name)_TESTS))
 
 .PHONY: tests
 tests: $(TESTS)
 
 # Seconds that one program may take.
 TEST_LIMIT ?= 300
-RUN_TESTS = tests/run $(TEST_LIMIT)
+# The suites that `check` runs; all if empty.
+SUITES :=
+CHOSEN_TESTS = $(filter $(or $(addsuffix -%,$(addprefix $(O)/tests/,$(SUITES))),%),$(TESTS))
 
 .PHONY: check check-all check-asan check-headers check-long check-tsan check-werror
 
 check:
-	@$(MAKE) $(JOBS) all tests
-	@$(RUN_TESTS) $(TESTS)
+	@$(MAKE) $(JOBS) all $(CHOSEN_TESTS)
+	@tests/run $(TEST_LIMIT) $(CHOSEN_TESTS)
 
 check-long:
 	@SHUNT_TEST_LONG=1 $(MAKE) check TEST_LIMIT=3600
