@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "memory/known_host.h"
+#include "memory/reaper.h"
 #include "util/log.h"
 #include "util/settings.h"
 
@@ -52,6 +53,7 @@ void memory_attach(void)
 
 void memory_detach(void)
 {
+	reaper_finish();
 	pthread_mutex_lock(&attach_lock);
 	if (attached && !--attached && accelerator)
 		accelerator->close_all();

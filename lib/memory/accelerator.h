@@ -56,6 +56,7 @@ struct accelerator {
 		     int *fd);
 	int (*map)(const struct memory_handle *handle, int fd, const struct memory_place *user,
 		   void **address);
+	/* With SHARE_GPU_HANDLE it waits for all the work on the GPU. */
 	void (*unmap)(void *context, enum share_method method, void *address, size_t length);
 	/* Lets `user` copy straight from this process's SHARE_GPU_HANDLE memory at `owner`. */
 	int (*reach)(const struct memory_place *user, const struct memory_place *owner);

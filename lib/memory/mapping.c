@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "memory/accelerator.h"
+#include "memory/reaper.h"
 #include "memory/region.h"
 #include "util/log.h"
 #include "util/memfd.h"
@@ -111,7 +112,9 @@ void memory_unmap(struct memory_mapping *mapping)
 
 	if (whole->method == SHARE_MEMFD)
 		munmap(mapping->base, whole->length);
-	else if (whole->method != SHARE_NONE)
+	else if (whole->method == SHARE_GPU_HANDLE)
+		reaper_unmap(whole->context, mapping->base);
+	else if (whole->method == SHARE_GPU_DESCRIPTOR)
 		accelerator->unmap(whole->context, whole->method, mapping->base, whole->length);
 	free(whole);
 }

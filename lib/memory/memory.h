@@ -95,7 +95,7 @@ struct memory_mapping {
  */
 int memory_map(const struct memory_handle *handle, int fd, bool same_process,
 	       const struct memory_place *user, struct memory_mapping **mapping);
-/* For memory from cudaMalloc, the driver makes this wait for the kernels that are running. */
+/* Never waits for the GPU: what would is finished later, by memory_detach() at the latest. */
 void memory_unmap(struct memory_mapping *mapping);
 
 #endif
