@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * What tests call in libcuda.so.1 beyond Shunt's own list, and the controls of its test double.
+ *
+ * The double has three GPUs, which CUDA_VISIBLE_DEVICES selects and orders. The first two have
+ * peer access to each other, and the third to none.
+ */
+#ifndef TESTS_CUDA_DOUBLE_API_H
+#define TESTS_CUDA_DOUBLE_API_H
+
+#include <stdbool.h>
+
+#include "memory/cuda_api.h"
+
+#define CUDA_TEST_CONSTANTS(X)                                             \
+	X(CUDA_NOT_INITIALISED, CUDA_ERROR_NOT_INITIALIZED, 3)             \
+	X(CUDA_NO_DEVICE, CUDA_ERROR_NO_DEVICE, 100)                       \
+	X(CUDA_INVALID_DEVICE, CUDA_ERROR_INVALID_DEVICE, 101)             \
+	X(CUDA_INVALID_CONTEXT, CUDA_ERROR_INVALID_CONTEXT, 201)           \
+	X(CUDA_NO_PEER_ACCESS, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, 217)    \
+	X(CUDA_INVALID_HANDLE, CUDA_ERROR_INVALID_HANDLE, 400)             \
+	X(CUDA_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED, 801)               \
+	X(CUDA_CAPTURE_BAN, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)    \
+	X(CUDA_CAPTURE_BROKEN, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) \
+	X(CUDA_CAPTURE_GLOBAL, CU_STREAM_CAPTURE_MODE_GLOBAL, 0)           \
+	X(CUDA_MANAGED_GLOBAL, CU_MEM_ATTACH_GLOBAL, 1)                    \
+	X(CUDA_DEVICE_UNDER_MPS, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133)
+
+enum {
+	CUDA_TEST_CONSTANTS(CUDA_ENUMERATOR)
+};
+
+#define CUDA_TEST_FUNCTIONS(X)                                                                     \
+	X(cuDeviceGetAttribute, , (int *value, int which, int gpu))                                \
+	X(cuCtxSetCurrent, , (void *context))                                                      \
+	X(cuMemGetInfo, _v2, (size_t * unused, size_t * total))                                    \
+	X(cuMemAlloc, _v2, (uint64_t * at, size_t length))                                         \
+	X(cuMemAllocManaged, , (uint64_t * at, size_t length, unsigned int flags))                 \
+	X(cuMemAllocAsync, , (uint64_t * at, size_t length, void *stream))                         \
+	X(cuMemFree, _v2, (uint64_t at))                                                           \
+	X(cuMemcpy, , (uint64_t to, uint64_t from, size_t length))                                 \
+	X(cuStreamWaitValue64, _v2, (void *stream, uint64_t at, uint64_t value, unsigned int how)) \
+	X(cuStreamBeginCapture, _v2, (void *stream, int mode))                                     \
+	X(cuStreamEndCapture, , (void *stream, void **graph))
+
+struct cuda_double_controls {
+	/* While paused, no stream moves. */
+	void (*pause)(bool paused);
+	/* Ends this process's GPU work, as a kernel's illegal access does. */
+	void (*fault)(void);
+	/* Makes streams unable to store to memory, as on some virtual GPUs. */
+	void (*refuse_stores)(void);
+	/* How many copies streams have been given, and how often memory has been imported. */
+	unsigned int (*copies)(void);
+	unsigned int (*imports)(void);
+};
+
+#endif

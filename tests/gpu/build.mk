@@ -1,0 +1,42 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+# The GPU tests. `make check` runs them on the test double of libcuda, and `make check-gpu` on a
+# real GPU. They need no cmocka, and only the .cu and .cc files need CUDA to build.
+
+NVCC ?= nvcc
+CUDA_DOUBLE := $(O)/cuda-double/libcuda.so.1
+GPU_SUPPORT := $(call objects,tests/gpu/driver.c tests/gpu/runner.c) $(SUPPORT_OBJECTS)
+GPU_PAIR := $(call objects,tests/gpu/pair.c tests/gpu/transfer.c)
+# In the order of running: the last test of the last one kills a process.
+GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory transfers ordering)
+HAVE_NVCC := $(shell command -v $(NVCC))
+NVCC_TESTS := $(if $(HAVE_NVCC),$(O)/tests/gpu-runtime)
+
+$(CUDA_DOUBLE): $(call objects,$(wildcard tests/cuda_double/*.c))
+	$(call quiet,LINK) $(LINK) -shared -Wl,-soname,libcuda.so.1,-z,defs $^ -o $@
+
+$(O)/tests/gpu-memory: $(call objects,tests/gpu/test_memory.c) $(GPU_SUPPORT) $(MEMORY_OBJECTS) \
+		| $(CUDA_DOUBLE)
+	$(call quiet,LINK) $(LINK) $^ -ldl -o $@
+
+$(O)/tests/gpu-transfers $(O)/tests/gpu-ordering: $(O)/tests/gpu-%: $(O)/obj/tests/gpu/test_%.o \
+		$(GPU_SUPPORT) $(GPU_PAIR) $(LIBSHUNT) | $(CUDA_DOUBLE)
+	$(call quiet,LINK) $(LINK) $(filter %.o,$^) $(LINK_LIBSHUNT) -ldl -o $@
+
+$(O)/tests/gpu-runtime: tests/gpu/test_runtime.cu $(GPU_SUPPORT) $(GPU_PAIR) $(LIBSHUNT)
+	$(call quiet,NVCC) $(NVCC) -O2 -Iinclude -Itests $< $(filter %.o,$^) -L$(O)/lib -lshunt \
+		$(addprefix -Xcompiler=-fsanitize=,$(shell echo $(SANITIZE) | tr , ' ')) \
+		-Xlinker -rpath='\$$ORIGIN/../lib' -o $@
+
+$(O)/obj/tests/gpu/api_matches.o: tests/gpu/api_matches.cc lib/memory/cuda_api.h \
+		tests/cuda_double/api.h
+	$(call quiet,NVCC) $(NVCC) -std=c++17 -Itests -Ilib -c $< -o $@
+
+TESTS += $(GPU_TESTS)
+tests: $(GPU_TESTS)
+
+.PHONY: gpu-tests check-gpu
+gpu-tests: $(GPU_TESTS) $(NVCC_TESTS) $(if $(HAVE_NVCC),$(O)/obj/tests/gpu/api_matches.o)
+	$(if $(HAVE_NVCC),,@echo "No $(NVCC): left out the kernel tests and the cuda.h check.")
+
+check-gpu: gpu-tests
+	@tests/gpu/run $(O) $(NVCC_TESTS) $(GPU_TESTS)

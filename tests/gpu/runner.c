@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Runs GPU tests in fresh processes, and prints TAP. */
+#include "gpu/runner.h"
+
+#include <fnmatch.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "gpu/driver.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
+enum gpu_state {
+	GPU_READY,
+	GPU_ABSENT = 77,
+	GPU_UNDER_MPS
+};
+
+struct job {
+	const struct gpu_test *test;
+	int rank;
+	int ends[2];
+};
+
+static void run_rank(int socket, void *arg)
+{
+	const struct job *job = arg;
+
+	alarm(TEST_TIMEOUT_MS / 1000);
+	close(job->ends[!job->rank]);
+	require(driver_load());
+	job->test->body(job->rank, job->ends[job->rank]);
+#ifdef __SANITIZE_ADDRESS__
+	require(driver_is_real || !__lsan_do_recoverable_leak_check());
+#endif
+}
+
+static bool run_test(const struct gpu_test *test)
+{
+	int count = test->flags & TEST_PAIR ? 2 : 1;
+	struct job job = { .test = test };
+	struct child ranks[2];
+	bool passed = true;
+
+	require(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, job.ends));
+	for (job.rank = 0; job.rank < count; job.rank++)
+		ranks[job.rank] = child_start(run_rank, &job);
+	close(job.ends[0]);
+	close(job.ends[1]);
+	for (int rank = 0; rank < count; rank++) {
+		int expected = rank == 1 && test->flags & TEST_KILLS ? 128 + SIGKILL : 0;
+		int status = child_finish(&ranks[rank]);
+
+		if (status != expected) {
+			printf("# rank %d ended with status %d\n", rank, status);
+			passed = false;
+		}
+	}
+	return passed;
+}
+
+static void look_for_gpu(int socket, void *unused)
+{
+	struct shunt_gpu_info info = { .size = sizeof(info) };
+	int under_mps = 0;
+
+	if (shunt_gpu_query(0, &info)) {
+		printf("1..0 # SKIP %s\n", shunt_last_error());
+		fflush(NULL);
+		_exit(GPU_ABSENT);
+	}
+	require(driver_load());
+	cu.cuDeviceGetAttribute(&under_mps, CUDA_DEVICE_UNDER_MPS, 0);
+	if (under_mps || getenv("CUDA_MPS_PIPE_DIRECTORY"))
+		_exit(GPU_UNDER_MPS);
+}
+
+static const char *reason_to_skip(const struct gpu_test *test, int state)
+{
+	if (driver_is_real && test->flags & TEST_DOUBLE_ONLY)
+		return "it needs the test double of libcuda";
+	if (!driver_is_real && test->flags & TEST_REAL_ONLY)
+		return "it needs a GPU; run `make check-gpu`";
+	if (state == GPU_UNDER_MPS && test->flags & TEST_KILLS)
+		return "killing an MPS client can disturb the others";
+	return NULL;
+}
+
+int gpu_tests_run(const struct gpu_test *tests, size_t count, int argc, char **argv)
+{
+	int state = GPU_READY, number = 0, failures = 0;
+	const char *pattern;
+
+	driver_is_real = argc > 1 && !strcmp(argv[1], "--real");
+	pattern = argc > 1 + driver_is_real ? argv[1 + driver_is_real] : "*";
+	if (driver_is_real) {
+		struct child scout = child_start(look_for_gpu, NULL);
+
+		state = child_finish(&scout);
+		if (state != GPU_READY && state != GPU_UNDER_MPS)
+			return state != GPU_ABSENT;
+	} else {
+		unsetenv("CUDA_VISIBLE_DEVICES");
+	}
+	for (const struct gpu_test *test = tests; test < tests + count; test++) {
+		const char *skip = reason_to_skip(test, state);
+		uint64_t start = test_now_ms();
+		bool passed;
+
+		if (fnmatch(pattern, test->name, 0))
+			continue;
+		passed = skip || run_test(test);
+		failures += !passed;
+		printf("%s %d - %s", passed ? "ok" : "not ok", ++number, test->name);
+		if (skip)
+			printf(" # SKIP %s\n", skip);
+		else
+			printf(" (%llu ms)\n", (unsigned long long)(test_now_ms() - start));
+	}
+	printf("1..%d\n", number);
+	return failures || !number;
+}
