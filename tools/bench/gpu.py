@@ -13,6 +13,7 @@ import time
 from contenders import BenchError, Figures, run
 
 MPS_CONTROL = "nvidia-cuda-mps-control"
+STREAM_NON_BLOCKING = 1
 WARMUP_COPIES = 200
 
 
@@ -42,7 +43,7 @@ def require_mps_in_use():
 
 
 class DeviceCopy:
-    """cuMemcpyDtoDAsync, back to back on one stream. A new process, as for the contenders."""
+    """cuMemcpyAsync, back to back on one stream. A new process, as for the contenders."""
 
     @staticmethod
     def measure(job, flags=()):
@@ -62,7 +63,7 @@ def time_copies(size, iters):
     def copy(times):
         began = time.perf_counter()
         for _ in range(times):
-            call("cuMemcpyDtoDAsync_v2", target, source, length, stream)
+            call("cuMemcpyAsync", target, source, length, stream)
         call("cuStreamSynchronize", stream)
         return time.perf_counter() - began
 
@@ -70,7 +71,7 @@ def time_copies(size, iters):
     call("cuDeviceGet", ctypes.byref(device), 0)
     call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
     call("cuCtxSetCurrent", context)
-    call("cuStreamCreate", ctypes.byref(stream), 1)
+    call("cuStreamCreateWithPriority", ctypes.byref(stream), STREAM_NON_BLOCKING, 0)
     call("cuMemAlloc_v2", ctypes.byref(source), length)
     call("cuMemAlloc_v2", ctypes.byref(target), length)
     copy(WARMUP_COPIES)

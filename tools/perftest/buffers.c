@@ -130,7 +130,7 @@ void buffer_write(const struct buffer *buffer, uint32_t slot, uint64_t message)
 		return;
 	pattern_write(data, buffer->size, message);
 	if (buffer->bounce)
-		gpu_upload(buffer_slot(buffer, slot), data, buffer->size);
+		gpu_copy(buffer_slot(buffer, slot), data, buffer->size);
 }
 
 void buffer_read(const struct buffer *buffer, uint32_t slot, uint64_t message)
@@ -140,7 +140,7 @@ void buffer_read(const struct buffer *buffer, uint32_t slot, uint64_t message)
 	if (!buffer->size)
 		return;
 	if (buffer->bounce)
-		gpu_download(data, buffer_slot(buffer, slot), buffer->size);
+		gpu_copy(data, buffer_slot(buffer, slot), buffer->size);
 	if (buffer->data == DATA_VERIFIED)
 		pattern_check(data, buffer->size, message);
 	else

@@ -20,8 +20,7 @@ static struct {
 	int (*cuStreamSynchronize)(void *stream);
 	int (*cuMemAlloc_v2)(uint64_t *address, size_t length);
 	int (*cuMemFree_v2)(uint64_t address);
-	int (*cuMemcpyHtoD_v2)(uint64_t to, const void *from, size_t length);
-	int (*cuMemcpyDtoH_v2)(void *to, uint64_t from, size_t length);
+	int (*cuMemcpy)(uint64_t to, uint64_t from, size_t length);
 	int device;
 } cuda;
 
@@ -63,8 +62,7 @@ void gpu_open(int ordinal)
 	LOAD(library, cuStreamSynchronize);
 	LOAD(library, cuMemAlloc_v2);
 	LOAD(library, cuMemFree_v2);
-	LOAD(library, cuMemcpyHtoD_v2);
-	LOAD(library, cuMemcpyDtoH_v2);
+	LOAD(library, cuMemcpy);
 	CALL(cuInit, 0);
 	if (cuda.cuDeviceGet(&cuda.device, ordinal))
 		fatal("there is no GPU %d; give -g one that shunt_devinfo lists", ordinal);
@@ -91,14 +89,9 @@ void gpu_free(void *buffer)
 	CALL(cuMemFree_v2, (uintptr_t)buffer);
 }
 
-void gpu_upload(void *device, const void *host, size_t length)
+void gpu_copy(void *to, const void *from, size_t length)
 {
-	CALL(cuMemcpyHtoD_v2, (uintptr_t)device, host, length);
+	CALL(cuMemcpy, (uintptr_t)to, (uintptr_t)from, length);
 	/* A copy from pageable memory returns once it is staged, before it has landed. */
 	CALL(cuStreamSynchronize, NULL);
-}
-
-void gpu_download(void *host, const void *device, size_t length)
-{
-	CALL(cuMemcpyDtoH_v2, host, (uintptr_t)device, length);
 }

@@ -12,8 +12,7 @@ void gpu_close(void);
 void *gpu_alloc(size_t length);
 void gpu_free(void *buffer);
 
-/* Both are complete on return. */
-void gpu_upload(void *device, const void *host, size_t length);
-void gpu_download(void *host, const void *device, size_t length);
+/* To or from the host; complete on return. */
+void gpu_copy(void *to, const void *from, size_t length);
 
 #endif
