@@ -250,10 +250,11 @@ static bool finish_ending(struct shunt_peer *peer)
 
 static bool has_work(const struct shunt_peer *peer)
 {
-	return peer->ending || messages_are_queued(peer) || tag_has_work(peer) ||
-	       !list_empty(&peer->streaming) || !list_empty(&peer->helping) ||
-	       !list_empty(&peer->inflow) || !list_empty(&peer->copying) ||
-	       !list_empty(&peer->sharing) || gpu_has_work(peer);
+	if (peer->phase != PEER_UP)
+		return peer->phase == PEER_DIALLING;
+	return messages_are_queued(peer) || tag_has_work(peer) || !list_empty(&peer->streaming) ||
+	       !list_empty(&peer->helping) || !list_empty(&peer->inflow) ||
+	       !list_empty(&peer->copying) || !list_empty(&peer->sharing) || gpu_has_work(peer);
 }
 
 bool peer_work(struct shunt_peer *peer)
@@ -262,10 +263,8 @@ bool peer_work(struct shunt_peer *peer)
 
 	if (peer->ending)
 		return finish_ending(peer);
-	if (peer->phase == PEER_DIALLING) {
+	if (peer->phase == PEER_DIALLING)
 		connect_redial(peer);
-		return false;
-	}
 	if (peer->phase == PEER_UP) {
 		worked |= messages_flush(peer);
 		worked |= tag_work(peer);
@@ -275,7 +274,10 @@ bool peer_work(struct shunt_peer *peer)
 		worked |= gpu_outflow_work(peer);
 		worked |= gpu_inflow_work(peer);
 	}
-	if (peer->phase == PEER_UP ? !has_work(peer) : !peer->ending)
+	/* The caller must not sleep before the next call has torn it down. */
+	if (peer->ending)
+		return true;
+	if (!has_work(peer))
 		list_del_init(&peer->busy);
 	return worked;
 }

@@ -57,6 +57,7 @@ struct shunt_peer {
 	uint64_t tx_credit;
 	/* What its messages have given back of ours since we last told it. */
 	uint64_t rx_credit;
+	uint64_t unexpected_bytes;
 	uint64_t salt;
 	uint32_t nr_posted;
 	/* As shunt_peer_status() returns it. */
@@ -73,7 +74,6 @@ struct shunt_peer {
 	/* Announced sends, and matched receives of announced messages. */
 	uint64_t nr_transfers;
 	struct list_head unexpected;
-	uint64_t unexpected_bytes;
 	struct control_queue control;
 	/* See enum request_state. */
 	struct list_head queued, waiting, streaming, staging, helping, inflow, copying, sharing;
@@ -114,7 +114,7 @@ static inline bool peer_has_cap(const struct shunt_peer *peer, uint64_t cap)
 	return peer_device(peer)->info->caps & cap;
 }
 
-int peer_create(struct shunt_worker *worker, uint64_t id, struct shunt_peer **peer);
+int peer_create(struct shunt_worker *worker, uint64_t id, struct shunt_peer **created);
 struct shunt_peer *peer_find(struct shunt_worker *worker, uint64_t id);
 /* The handle of a worker that has gone, if it has left messages to receive. */
 struct shunt_peer *peer_find_departed(struct shunt_worker *worker, uint64_t id);

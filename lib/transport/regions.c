@@ -4,10 +4,12 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
-/* Unused exports are dropped beyond this many for one peer. */
-#define EXPORTS_KEPT 256
+/* Bounds on the unused exports that are kept for one peer. */
+#define MIN_EXPORTS_KEPT 16
+#define MAX_EXPORTS_KEPT 4096
 /* What a peer can make us hold. */
 #define MAX_IMPORTS 16384
 #define STALE_CHECKS_PER_TICK 4
@@ -82,12 +84,25 @@ static bool drop_export(struct export *export)
 	return true;
 }
 
-static void drop_oldest_exports(struct regions *regions)
+/* An export may hold a descriptor at each end, so together they get a quarter of the limit. */
+static uint64_t exports_to_keep(const struct shunt_worker *worker)
 {
+	struct rlimit descriptors = {};
+	uint64_t share;
+
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	share = descriptors.rlim_cur / 4 / max_u64(worker->peers_by_id.count, 1);
+	return max_u64(min_u64(share, MAX_EXPORTS_KEPT), MIN_EXPORTS_KEPT);
+}
+
+static void drop_oldest_exports(struct shunt_peer *peer)
+{
+	uint64_t kept = exports_to_keep(peer->worker);
+	struct regions *regions = peer->regions;
 	struct export *export, *next;
 
 	list_for_each_entry_safe(export, next, &regions->exports_by_age, by_age)
-		if (regions->exports.count < EXPORTS_KEPT ||
+		if (regions->exports.count < kept ||
 		    (!drop_export(export) && !export->users))
 			break;
 }
@@ -122,7 +137,7 @@ static int add_export(struct shunt_peer *peer, struct memory_region *region, str
 	int error;
 
 	exports_drop_stale(peer->worker);
-	drop_oldest_exports(regions);
+	drop_oldest_exports(peer);
 	if (regions->exports.count >= MAX_IMPORTS)
 		return fail(-ENOSPC, "%d regions are in use with this peer", MAX_IMPORTS);
 	export = calloc(1, sizeof(*export));

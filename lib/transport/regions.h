@@ -28,7 +28,7 @@ struct import;
  * and with -EAGAIN while the link is full.
  */
 int export_get(struct shunt_peer *peer, const struct memory_place *place, const void *address,
-	       struct export **export);
+	       struct export **found);
 void export_put(struct export *export);
 
 static inline uint64_t export_id(const struct export *export)
@@ -61,7 +61,7 @@ struct region_range {
 
 /* Maps it: host memory if `user` is NULL, or else GPU memory for the GPU of `user`. */
 int import_get(struct shunt_peer *peer, struct region_range range, const struct memory_place *user,
-	       struct import **import, char **address);
+	       struct import **found, char **address);
 void import_put(struct import *import);
 
 /* No export or import is in use. */

@@ -132,7 +132,7 @@ struct operation {
 };
 
 int operation_check(struct shunt_worker *worker, const void *buffer, size_t length,
-		    const struct shunt_op_attr *attr, struct operation *operation);
+		    const struct shunt_op_attr *given, struct operation *operation);
 
 static inline bool operation_is_special(const struct operation *operation)
 {
@@ -150,7 +150,7 @@ static __force_inline bool operation_is_plain(const void *buffer, const struct s
 
 /* A request on no list, with its fence and GPU queue. */
 int request_create(struct shunt_worker *worker, const struct operation *operation,
-		   struct shunt_request **request);
+		   struct shunt_request **created);
 
 /* A name for the wire, which stops working when the request completes. Never 0. */
 uint64_t request_new_id(struct shunt_request *request);

@@ -26,15 +26,16 @@ static inline bool tag_has_work(const struct shunt_peer *peer)
 /* Whether its unexpected messages leave it no credit for another. */
 static inline bool peer_is_at_limit(const struct shunt_peer *peer)
 {
-	return peer->unexpected_bytes + peer->rx_credit + ENVELOPE_CHARGE >
-	       peer->worker->context->unexpected_bytes;
+	return peer->unexpected_bytes + peer->rx_credit > peer->worker->last_credit;
 }
 
 static __force_inline void tag_return_credit(struct shunt_worker *worker, struct shunt_peer *peer,
 					     uint64_t charge)
 {
 	peer->rx_credit += charge;
-	if (unlikely(peer->rx_credit >= worker->credit_batch))
+	/* What waits for a full batch may be all that would let the next message come. */
+	if (unlikely(peer->rx_credit >= worker->credit_batch ||
+		     peer->rx_credit + peer->unexpected_bytes > worker->last_credit))
 		tag_send_credit(peer);
 }
 

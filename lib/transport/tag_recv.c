@@ -43,7 +43,6 @@ static int queue_unexpected(struct shunt_peer *peer, struct unexpected *message,
 	if (!peer_is_at_limit(peer))
 		return 0;
 	if (peer->rx_credit) {
-		/* What would wait for a full batch may be all that lets the next message come. */
 		tag_send_credit(peer);
 	} else if (!peer->was_warned_of_limit) {
 		peer->was_warned_of_limit = true;
@@ -101,13 +100,8 @@ int tag_on_announce(struct shunt_peer *peer, const struct arrival *arrival)
 
 static void take_unexpected(struct shunt_worker *worker, struct unexpected *message)
 {
-	struct shunt_peer *peer = message->peer;
-	bool was_at_limit = peer_is_at_limit(peer);
-
 	unexpected_del(&worker->matcher, message);
-	peer->rx_credit += unexpected_charge(message);
-	if (was_at_limit || peer->rx_credit >= worker->credit_batch)
-		tag_send_credit(peer);
+	tag_return_credit(worker, message->peer, unexpected_charge(message));
 }
 
 int tag_on_withdraw(struct shunt_peer *peer, const struct arrival *arrival)

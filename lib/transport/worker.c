@@ -105,6 +105,7 @@ static int init_worker(struct shunt_worker *worker, struct shunt_context *contex
 	worker->context = context;
 	worker->generation = fork_generation;
 	worker->credit_batch = context->unexpected_bytes / CREDIT_BATCHES;
+	worker->last_credit = context->unexpected_bytes - ENVELOPE_CHARGE;
 	if (!error)
 		error = hash_init(&worker->peers_by_id) ?: open_ports(worker);
 	return error ?: listener_open(&worker->listener, &worker->poller, connect_greeted);

@@ -27,6 +27,8 @@ struct shunt_worker {
 	struct list_head busy, deferred, landing;
 	/* Matching this much returns credit to the sender. */
 	uint64_t credit_batch;
+	/* A sender that has used more than this has no credit for another message. */
+	uint64_t last_credit;
 	struct request_pool requests;
 	struct matcher matcher;
 	struct port ports[MAX_PORTS];

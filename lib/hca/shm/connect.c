@@ -280,8 +280,11 @@ int shm_qp_connect(struct shunt_hca_qp *base, const struct shunt_qp_address *add
 		return services->fail(-EPROTONOSUPPORT,
 				      "the peer's shm plug-in speaks version %u, and ours %u",
 				      remote.version, SHM_VERSION);
-	if (qp->remote.magic || qp->rings.ending)
+	if (qp->remote.magic)
 		return services->fail(-EISCONN, "this QP has been connected already");
+	if (qp->rings.ending)
+		return services->fail(qp->rings.ending, "the peer's ring could not be mapped: %s",
+				      strerror(-qp->rings.ending));
 
 	ring_fd = services->local->memory_create("shunt-ring", SHM_AREA_BYTES);
 	if (ring_fd < 0)

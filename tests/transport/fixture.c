@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Workers for the transport's tests. */
+#include "transport/fixture.h"
+
+#define MAX_RANKS 64
+/* Far more turns than any answer takes. */
+#define QUIET_TURNS 64
+
+static int nr_warnings;
+
+void end_open(struct end *end, const struct shunt_context_attr *attr)
+{
+	*end = (struct end){};
+	require(!shunt_context_create(attr, &end->context));
+	require(!shunt_worker_create(end->context, NULL, &end->worker));
+	require(!shunt_worker_address(end->worker, &end->address));
+}
+
+void end_close(struct end *end)
+{
+	shunt_context_destroy(end->context);
+	*end = (struct end){};
+}
+
+struct shunt_peer *end_dial(struct end *end, const struct shunt_address *address)
+{
+	struct shunt_peer *peer;
+
+	require(!shunt_connect(end->worker, address, sizeof(*address), &peer));
+	return peer;
+}
+
+static void await_connection(struct end *end, struct shunt_peer *peer)
+{
+	while (shunt_peer_status(peer) == -EINPROGRESS)
+		require(!shunt_worker_wait(end->worker, TEST_TIMEOUT_MS));
+}
+
+void end_join(struct end *end, int socket, const struct shunt_context_attr *attr)
+{
+	struct shunt_address theirs;
+
+	end_open(end, attr);
+	require(tell(socket, &end->address, sizeof(theirs)) &&
+		hear(socket, &theirs, sizeof(theirs)));
+	end->peer = end_dial(end, &theirs);
+	await_connection(end, end->peer);
+	require(!shunt_peer_status(end->peer));
+	require(meet(socket));
+}
+
+struct shunt_worker_stats end_stats(struct end *end)
+{
+	struct shunt_worker_stats stats = { .size = sizeof(stats) };
+
+	require(!shunt_worker_stats(end->worker, &stats));
+	return stats;
+}
+
+static bool pair_turn(struct pair *pair, uint64_t deadline)
+{
+	int a = pair->a.worker ? shunt_progress(pair->a.worker) : 0;
+	int b = pair->b.worker ? shunt_progress(pair->b.worker) : 0;
+
+	require(a >= 0 && b >= 0);
+	require(test_now_ms() < deadline);
+	return a || b;
+}
+
+void pair_settle(struct pair *pair)
+{
+	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
+
+	for (int quiet = 0; quiet < QUIET_TURNS;)
+		quiet = pair_turn(pair, deadline) ? 0 : quiet + 1;
+}
+
+int pair_wait(struct pair *pair, struct shunt_request **request, struct shunt_status *status)
+{
+	uint64_t deadline = test_now_ms() + 5 * TEST_TIMEOUT_MS;
+	int result;
+
+	while ((result = shunt_test(request, status)) == -EINPROGRESS)
+		pair_turn(pair, deadline);
+	return result;
+}
+
+int pair_await_change(struct pair *pair, struct shunt_peer *peer, int from)
+{
+	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
+
+	while (shunt_peer_status(peer) == from)
+		pair_turn(pair, deadline);
+	return shunt_peer_status(peer);
+}
+
+void pair_open(struct pair *pair, const struct shunt_context_attr *attr)
+{
+	end_open(&pair->a, attr);
+	end_open(&pair->b, attr);
+	pair->a.peer = end_dial(&pair->a, &pair->b.address);
+	pair->b.peer = end_dial(&pair->b, &pair->a.address);
+	require(!pair_await_change(pair, pair->a.peer, -EINPROGRESS));
+	require(!pair_await_change(pair, pair->b.peer, -EINPROGRESS));
+}
+
+void pair_close(struct pair *pair)
+{
+	end_close(&pair->a);
+	end_close(&pair->b);
+}
+
+int pair_setup(void **state)
+{
+	static struct pair pair;
+
+	pair_open(&pair, NULL);
+	*state = &pair;
+	return 0;
+}
+
+int pair_teardown(void **state)
+{
+	pair_close(*state);
+	return 0;
+}
+
+struct shunt_request *start_send(struct end *end, const void *buffer, size_t length, uint64_t tag)
+{
+	struct shunt_request *request;
+
+	require(!shunt_tag_send(end->peer, buffer, length, tag, NULL, &request));
+	return request;
+}
+
+struct shunt_request *start_recv(struct end *end, void *buffer, size_t length, uint64_t tag)
+{
+	struct shunt_request *request;
+
+	require(!shunt_tag_recv(end->worker, end->peer, buffer, length, tag, SHUNT_TAG_EXACT, NULL,
+				&request));
+	return request;
+}
+
+int finish(struct shunt_request *request)
+{
+	return shunt_wait(&request, 5 * TEST_TIMEOUT_MS, NULL);
+}
+
+void send_pattern(struct end *end, size_t length, uint64_t tag)
+{
+	void *buffer = buffer_new(end, length, false);
+
+	pattern_fill(buffer, length, tag);
+	require(!finish(start_send(end, buffer, length, tag)));
+	free(buffer);
+}
+
+void recv_pattern(struct end *end, size_t length, uint64_t tag)
+{
+	void *buffer = buffer_new(end, length, false);
+
+	require(!finish(start_recv(end, buffer, length, tag)));
+	require(pattern_matches(buffer, length, tag));
+	free(buffer);
+}
+
+void *buffer_new(struct end *end, size_t length, bool shared)
+{
+	void *buffer = NULL;
+
+	if (shared)
+		require(!shunt_alloc(end->context, length, NULL, &buffer));
+	else
+		buffer = calloc(1, length ?: 1);
+	require(buffer);
+	return buffer;
+}
+
+void buffer_free(struct end *end, void *buffer, bool shared)
+{
+	if (shared)
+		require(!shunt_free(end->context, buffer));
+	else
+		free(buffer);
+}
+
+bool device_has_cap(uint64_t cap)
+{
+	const struct shunt_device_info *best;
+	struct shunt_device_list *list;
+	bool has;
+
+	require(!shunt_device_list_create(NULL, &list));
+	best = shunt_device_list_get(list, 0);
+	require(best);
+	has = best->caps & cap;
+	shunt_device_list_destroy(list);
+	return has;
+}
+
+static void count_warning(void *arg, enum shunt_log_level level, const char *message)
+{
+	nr_warnings++;
+}
+
+void count_warnings(void)
+{
+	nr_warnings = 0;
+	shunt_log_set(SHUNT_LOG_WARN, count_warning, NULL);
+}
+
+int warnings_counted(void)
+{
+	return nr_warnings;
+}
+
+struct launch {
+	int number, size;
+	void (*body)(struct rank *rank);
+};
+
+static void rank_main(int socket, void *arg)
+{
+	const struct launch *launch = arg;
+	struct shunt_address addresses[MAX_RANKS];
+	struct shunt_peer *peers[MAX_RANKS];
+	struct rank rank = { launch->number, launch->size, .peers = peers };
+
+	end_open(&rank.end, NULL);
+	require(tell(socket, &rank.end.address, sizeof(addresses[0])));
+	require(hear(socket, addresses, rank.size * sizeof(addresses[0])));
+	for (int i = 0; i < rank.size; i++)
+		peers[i] = end_dial(&rank.end, &addresses[i]);
+	for (int i = 0; i < rank.size; i++)
+		await_connection(&rank.end, peers[i]);
+	require(meet(socket));
+	launch->body(&rank);
+	end_close(&rank.end);
+}
+
+void run_ranks(int size, void (*body)(struct rank *rank))
+{
+	struct shunt_address addresses[MAX_RANKS];
+	struct child children[MAX_RANKS];
+	char token;
+
+	require(size <= MAX_RANKS);
+	for (int i = 0; i < size; i++) {
+		children[i] = child_start(rank_main, &(struct launch){ i, size, body });
+		require(hear(children[i].socket, &addresses[i], sizeof(addresses[i])));
+	}
+	for (int i = 0; i < size; i++)
+		require(tell(children[i].socket, addresses, size * sizeof(addresses[0])));
+	for (int i = 0; i < size; i++)
+		require(hear(children[i].socket, &token, 1));
+	for (int i = 0; i < size; i++)
+		require(tell(children[i].socket, &token, 1));
+	for (int i = 0; i < size; i++)
+		require(!child_finish(&children[i]));
+}
+
+void run_in_child(void (*body)(int socket, void *arg), void *arg)
+{
+	struct child child = child_start(body, arg);
+
+	assert_ok(child_finish(&child));
+}

@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Workers for the transport's tests, on whichever plug-in SHUNT_PLUGINS leaves. All of it uses
+ * require(), so that it works in child processes too.
+ */
+#ifndef TESTS_TRANSPORT_FIXTURE_H
+#define TESTS_TRANSPORT_FIXTURE_H
+
+#include <shunt/devices.h>
+#include <shunt/shunt.h>
+
+#include "support/unit.h"
+
+/* The longest message that is sent eagerly, and one that is surely not. */
+#define EAGER_BYTES (8 * TEST_KIB)
+#define LONG_BYTES (3 * TEST_MIB + 5)
+
+struct end {
+	struct shunt_context *context;
+	struct shunt_worker *worker;
+	struct shunt_peer *peer;
+	struct shunt_address address;
+};
+
+void end_open(struct end *end, const struct shunt_context_attr *attr);
+void end_close(struct end *end);
+struct shunt_peer *end_dial(struct end *end, const struct shunt_address *address);
+/* Opens an end, and connects it to the process at the other end of `socket`, which does too. */
+void end_join(struct end *end, int socket, const struct shunt_context_attr *attr);
+struct shunt_worker_stats end_stats(struct end *end);
+
+/* Two connected workers that one thread drives. */
+struct pair {
+	struct end a, b;
+};
+
+void pair_open(struct pair *pair, const struct shunt_context_attr *attr);
+void pair_close(struct pair *pair);
+/* Makes progress on both until neither has any to make. */
+void pair_settle(struct pair *pair);
+/* Makes progress on both until the request completes, and returns its result. */
+int pair_wait(struct pair *pair, struct shunt_request **request, struct shunt_status *status);
+/* Likewise, until the peer's status is other than `from`; returns it. */
+int pair_await_change(struct pair *pair, struct shunt_peer *peer, int from);
+
+/* For cmocka: `*state` is a struct pair. */
+int pair_setup(void **state);
+int pair_teardown(void **state);
+#define pair_test(test) cmocka_unit_test_setup_teardown(test, pair_setup, pair_teardown)
+
+struct shunt_request *start_send(struct end *end, const void *buffer, size_t length, uint64_t tag);
+struct shunt_request *start_recv(struct end *end, void *buffer, size_t length, uint64_t tag);
+int finish(struct shunt_request *request);
+/* A message that holds the pattern of its tag. */
+void send_pattern(struct end *end, size_t length, uint64_t tag);
+void recv_pattern(struct end *end, size_t length, uint64_t tag);
+
+/* From shunt_alloc() or from malloc(). */
+void *buffer_new(struct end *end, size_t length, bool shared);
+void buffer_free(struct end *end, void *buffer, bool shared);
+
+/* Of the device that peers on this host get. */
+bool device_has_cap(uint64_t cap);
+
+/* Counts the log's warnings from now on, rather than printing them. */
+void count_warnings(void);
+int warnings_counted(void);
+
+/* Runs `body` in `size` processes, each with a peer for every rank, itself included. */
+struct rank {
+	int number, size;
+	struct end end;
+	struct shunt_peer **peers;
+};
+
+void run_ranks(int size, void (*body)(struct rank *rank));
+
+/* Runs `body` in a child process, and requires that it succeeds. */
+void run_in_child(void (*body)(int socket, void *arg), void *arg);
+
+#endif
