@@ -8,6 +8,9 @@
 #define PERFTEST "bin/shunt_perftest"
 #define DEVINFO "bin/shunt_devinfo"
 
+/* Begins a command that is to find the test double of libcuda. It takes build_folder(). */
+#define WITH_GPUS "CUDA_VISIBLE_DEVICES=0,1 LD_LIBRARY_PATH=%s/cuda-double "
+
 struct output {
 	int fd;
 	size_t length;

@@ -9,4 +9,4 @@ $(FAULTY_PERFTEST): $(call objects,$(wildcard tools/perftest/*.c tools/common/*.
 		tests/tools/faulty/*.c)) $(LIBSHUNT)
 	$(call quiet,LINK) $(LINK) $(filter %.o,$^) -Wl,--wrap=buffer_write $(LINK_LIBSHUNT) -ldl -o $@
 
-tools_NEEDS := $(TOOLS) $(EXAMPLES) $(FAULTY_PERFTEST)
+tools_NEEDS := $(TOOLS) $(EXAMPLES) $(FAULTY_PERFTEST) $(O)/cuda-double/libcuda.so.1

@@ -37,6 +37,21 @@ static void lists_devices_as_json(void **state)
 		assert_int_equal(*json_value(all, "why_no_gpu"), '"');
 }
 
+static void lists_gpus(void **state)
+{
+	const char *gpu;
+
+	program_run(&program, 0, WITH_GPUS DEVINFO " --json", build_folder());
+	assert_string_equal(json_line(program.out.text), "");
+	gpu = json_value(program.out.text, "gpus") + 1;
+	assert_json(gpu, "ordinal", "0");
+	assert_memory_equal(json_value(gpu, "uuid"), "\"GPU-", 5);
+	assert_true(json_number(gpu, "memory_bytes") > 0);
+	assert_says(program.out, "\"ordinal\":1");
+	program_run(&program, 0, WITH_GPUS DEVINFO, build_folder());
+	assert_says(program.out, "\nGPU 1: ");
+}
+
 /* Its name has a quote, a backslash, a tab, a letter of two bytes, and a byte that is no letter. */
 static void tells_why_an_oddly_named_plugin_was_skipped(void **state)
 {
@@ -98,6 +113,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(lists_devices_for_people),
 		cmocka_unit_test(lists_devices_as_json),
+		cmocka_unit_test(lists_gpus),
 		cmocka_unit_test(tells_why_an_oddly_named_plugin_was_skipped),
 		cmocka_unit_test(fails_without_a_device),
 		cmocka_unit_test(explains_its_flags),

@@ -72,6 +72,27 @@ static void every_test_verifies_shunt_memory(void **state)
 	verify_every_test("shunt");
 }
 
+static void tag_tests_verify_cuda_memory(void **state)
+{
+	static const char *const tests[] = { "tag_lat", "tag_bw" };
+
+	for (size_t i = 0; i < 2; i++) {
+		const char *line = program.out.text;
+
+		program_run(&program, 0,
+			    WITH_GPUS PAIR
+			    " -t %s -s 8,1M -n 11 -w 2 -m cuda -g 0,%zu --verify --json",
+			    build_folder(), tests[i], i);
+		assert_json(line, "memory", "\"cuda\"");
+		assert_json(line, "verified", "true");
+		check_line(check_line(line, tests[i], 8, 11), tests[i], TEST_MIB, 11);
+	}
+	program_run(&program, 1, WITH_GPUS PAIR " -t tag_lat -m cuda -g 0,7", build_folder());
+	assert_says(program.err, "the server failed: there is no GPU 7");
+	program_run(&program, 1, WITH_GPUS PAIR " -t send_lat -m cuda", build_folder());
+	assert_says(program.err, "shm0 cannot register GPU memory");
+}
+
 static void only_verify_claims_verification(void **state)
 {
 	for (size_t test = 0; test < NR_TESTS; test++) {
@@ -196,6 +217,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_test_verifies_malloc_memory),
 		cmocka_unit_test(every_test_verifies_shunt_memory),
+		cmocka_unit_test(tag_tests_verify_cuda_memory),
 		cmocka_unit_test(only_verify_claims_verification),
 		cmocka_unit_test(verify_finds_one_wrong_bit),
 		cmocka_unit_test(both_ends_can_share_a_cpu),
