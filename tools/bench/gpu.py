@@ -52,7 +52,7 @@ class DeviceCopy:
 
 def time_copies(size, iters):
     driver = ctypes.CDLL("libcuda.so.1")
-    device, context, stream = ctypes.c_int(), ctypes.c_void_p(), ctypes.c_void_p()
+    context, stream = ctypes.c_void_p(), ctypes.c_void_p()
     source, target, length = ctypes.c_uint64(), ctypes.c_uint64(), ctypes.c_size_t(size)
 
     def call(name, *arguments):
@@ -68,8 +68,7 @@ def time_copies(size, iters):
         return time.perf_counter() - began
 
     call("cuInit", 0)
-    call("cuDeviceGet", ctypes.byref(device), 0)
-    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), device)
+    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
     call("cuCtxSetCurrent", context)
     call("cuStreamCreateWithPriority", ctypes.byref(stream), STREAM_NON_BLOCKING, 0)
     call("cuMemAlloc_v2", ctypes.byref(source), length)

@@ -13,7 +13,7 @@
 static struct {
 	int (*cuGetErrorString)(int result, const char **text);
 	int (*cuInit)(unsigned int flags);
-	int (*cuDeviceGet)(int *device, int ordinal);
+	int (*cuDeviceGetCount)(int *count);
 	int (*cuDevicePrimaryCtxRetain)(void **context, int device);
 	int (*cuDevicePrimaryCtxRelease_v2)(int device);
 	int (*cuCtxSetCurrent)(void *context);
@@ -50,12 +50,13 @@ void gpu_open(int ordinal)
 {
 	/* It stays loaded: the driver has threads of its own. */
 	void *library = dlopen(DRIVER, RTLD_NOW), *context;
+	int count;
 
 	if (!library)
 		fatal("-m cuda needs an NVIDIA GPU and its driver: %s", dlerror());
 	LOAD(library, cuGetErrorString);
 	LOAD(library, cuInit);
-	LOAD(library, cuDeviceGet);
+	LOAD(library, cuDeviceGetCount);
 	LOAD(library, cuDevicePrimaryCtxRetain);
 	LOAD(library, cuDevicePrimaryCtxRelease_v2);
 	LOAD(library, cuCtxSetCurrent);
@@ -64,8 +65,10 @@ void gpu_open(int ordinal)
 	LOAD(library, cuMemFree_v2);
 	LOAD(library, cuMemcpy);
 	CALL(cuInit, 0);
-	if (cuda.cuDeviceGet(&cuda.device, ordinal))
+	CALL(cuDeviceGetCount, &count);
+	if (ordinal >= count)
 		fatal("there is no GPU %d; give -g one that shunt_devinfo lists", ordinal);
+	cuda.device = ordinal;
 	CALL(cuDevicePrimaryCtxRetain, &context, cuda.device);
 	CALL(cuCtxSetCurrent, context);
 }
