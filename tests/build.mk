@@ -30,10 +30,13 @@ TEST_LIMIT ?= 300
 SUITES :=
 CHOSEN_TESTS = $(filter $(or $(addsuffix -%,$(addprefix $(O)/tests/,$(SUITES))),%),$(TESTS))
 
-.PHONY: check check-all check-asan check-headers check-long check-tsan check-werror
+.PHONY: check check-all check-asan check-headers check-long check-tsan check-werror chosen-tests
+
+chosen-tests: $$(CHOSEN_TESTS)
+	@:
 
 check:
-	@$(MAKE) $(JOBS) all $(CHOSEN_TESTS)
+	@$(MAKE) $(JOBS) all chosen-tests
 	@tests/run $(TEST_LIMIT) $(CHOSEN_TESTS)
 
 check-long:
