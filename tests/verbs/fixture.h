@@ -74,8 +74,8 @@ void region_destroy(struct region *region);
 struct shunt_sge region_sge(const struct region *region, size_t offset, size_t length);
 struct target region_target(const struct region *region, size_t offset);
 
-/* `attr` may be NULL. Its CQs, if it names none, and its `user` are set to the end's. */
-struct shunt_qp *end_create_qp(struct end *end, const struct shunt_qp_attr *attr);
+/* `given` may be NULL. Its CQs, if it names none, and its `user` are set to the end's. */
+struct shunt_qp *end_create_qp(struct end *end, const struct shunt_qp_attr *given);
 void end_open(struct end *end, uint32_t device_flags);
 void end_close(struct end *end);
 /* Opens an end, and connects it to the one that the process behind `socket` opens. */
