@@ -6,7 +6,6 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,14 +49,7 @@ struct word {
 	int length;
 };
 
-/* Plug-ins' `load` and `query` run one at a time. */
-static pthread_mutex_t load_lock = PTHREAD_MUTEX_INITIALIZER;
 static char own_folder[PATH_MAX];
-
-static void reset_lock_in_child(void)
-{
-	pthread_mutex_init(&load_lock, NULL);
-}
 
 /* At load time, because the library's path may be relative and the program may chdir(). */
 __attribute__((constructor)) static void find_own_folder(void)
@@ -65,7 +57,6 @@ __attribute__((constructor)) static void find_own_folder(void)
 	Dl_info library;
 	char *path;
 
-	pthread_atfork(NULL, NULL, reset_lock_in_child);
 	if (!dladdr(own_folder, &library))
 		return;
 	path = realpath(library.dli_fname, NULL);
@@ -331,10 +322,8 @@ int shunt_device_list_create(const struct shunt_device_list_attr *user_attr,
 	list->holders = 1;
 	list_init(&list->candidates);
 
-	pthread_mutex_lock(&load_lock);
 	error = search(list, choice(attr.plugin_path, "SHUNT_PLUGIN_PATH"),
 		       choice(attr.plugins, "SHUNT_PLUGINS"));
-	pthread_mutex_unlock(&load_lock);
 	if (error) {
 		shunt_device_list_destroy(list);
 		return fail(error, "no memory for the device list");

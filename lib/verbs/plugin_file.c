@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -31,6 +32,22 @@ static const struct shunt_services services = {
 	.local = &local_ops,
 	.broker = &broker_ops,
 };
+
+/*
+ * Plug-ins' `load` and `query` run one at a time. Never held across dlopen() or dlclose(): another
+ * library's constructor may call us while it holds their lock.
+ */
+static pthread_mutex_t load_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void reset_lock_in_child(void)
+{
+	pthread_mutex_init(&load_lock, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, reset_lock_in_child);
+}
 
 static int fail_truncated(uint64_t size)
 {
@@ -208,7 +225,9 @@ static int start(const struct shunt_plugin *plugin)
 	int error;
 
 	forget_error();
+	pthread_mutex_lock(&load_lock);
 	error = plugin->load(&services);
+	pthread_mutex_unlock(&load_lock);
 	return error ? plugin_failed(error, "load") : 0;
 }
 
@@ -250,7 +269,9 @@ int plugin_file_query(const struct plugin_file *file, int index, struct shunt_de
 
 	*info = (struct shunt_device_info){ .size = sizeof(*info) };
 	forget_error();
+	pthread_mutex_lock(&load_lock);
 	error = plugin->query(index, info);
+	pthread_mutex_unlock(&load_lock);
 	if (error)
 		return plugin_failed(error, "query");
 

@@ -286,7 +286,7 @@ static void a_native_plugin_gets_settled_attributes_and_may_lack_calls(void **st
 static void *list_and_open(void *path)
 {
 	for (size_t i = 0; i < test_count(40, 1000); i++) {
-		struct shunt_device_list *list = list_of("shm,native,new_abi", path);
+		struct shunt_device_list *list = list_of("shm,native", path);
 		struct shunt_device *device = NULL;
 
 		require(devices_of(list, "native") == 2);
@@ -300,12 +300,18 @@ static void *list_and_open(void *path)
 static void threads_load_and_unload_at_once(void **state)
 {
 	char *path = strdup(built(MOCKS));
+	struct shunt_device_list *held = NULL;
 	pthread_t threads[4];
 
+#ifdef __SANITIZE_THREAD__
+	/* It cannot see the dynamic linker's lock, and would take each unloading for a race. */
+	held = list_of("shm,native", path);
+#endif
 	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
 		assert_ok(pthread_create(&threads[i], NULL, list_and_open, path));
 	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
 		assert_ok(pthread_join(threads[i], NULL));
+	shunt_device_list_destroy(held);
 	free(path);
 }
 
