@@ -63,10 +63,10 @@ static int examine(const struct shunt_device *device, struct shunt_hca_mr_attr *
 	if (error)
 		return error;
 	if (memory_on_gpu(&place) && !(kinds & 1u << place.kind))
-		return fail(
-			-EOPNOTSUPP,
-			"%p is GPU memory, which device %s cannot register; use host memory, or the tagged calls, which take both",
-			attr->address, device->info->name);
+		return fail(-EOPNOTSUPP,
+			    "%p is GPU memory, which device %s cannot register; "
+			    "use host memory, or the tagged calls, which take both",
+			    attr->address, device->info->name);
 	/* To a device that knows no difference, pinned memory is host memory. */
 	attr->kind = kinds & 1u << place.kind ? place.kind : SHUNT_MEMORY_HOST;
 	return place.kind == SHUNT_MEMORY_HOST && device->plugin == &soft_verbs ? fault_in(attr) :

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-# The mock plug-ins of the loader's tests.
+# What the verbs tests need beyond their own folder's C files: mock plug-ins, and a GPU driver.
 
 MOCK_DIR := $(O)/tests/mock-plugins
 MOCK_DEPENDENCY := $(MOCK_DIR)/libmockdependency.so
@@ -17,3 +17,5 @@ $(MOCK_DIR)/shunt-%.so: tests/verbs/mocks/mock.c $(wildcard include/shunt/*.h) |
 	$(call quiet,LINK) $(MOCK_LINK) -DMOCK_NAME='"$*"' $< $(MOCK_FLAGS) -o $@
 
 $(O)/tests/verbs-loader: | $(MOCK_NAMES:%=$(MOCK_DIR)/shunt-%.so)
+
+$(O)/tests/verbs-gpu_memory: $(call objects,tests/gpu/driver.c) | $(O)/cuda-double/libcuda.so.1

@@ -54,6 +54,12 @@ static void progress_for(struct soft_cq *cq)
 	device->polled = NULL;
 }
 
+static int fail_overrun(const struct soft_cq *cq)
+{
+	return fail(-EOVERFLOW, "the CQ has overrun its depth of %u; make it hold all its queues",
+		    cq->depth);
+}
+
 int soft_cq_poll(struct shunt_hca_cq *handle, struct shunt_wc *wc, int max)
 {
 	struct soft_cq *cq = (struct soft_cq *)handle;
@@ -62,11 +68,7 @@ int soft_cq_poll(struct shunt_hca_cq *handle, struct shunt_wc *wc, int max)
 	progress_for(cq);
 	soft_device_settle(cq->device);
 	if (!cq->count)
-		return likely(!cq->overrun) ?
-			       0 :
-			       fail(-EOVERFLOW,
-				    "the CQ has overrun its depth of %u; make it as deep as all its queues together",
-				    cq->depth);
+		return unlikely(cq->overrun) ? fail_overrun(cq) : 0;
 
 	count = min_u64(cq->count, max);
 	for (uint32_t i = 0; i < count; i++) {
