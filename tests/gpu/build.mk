@@ -25,7 +25,7 @@ $(O)/tests/gpu-transfers $(O)/tests/gpu-ordering: $(O)/tests/gpu-%: $(O)/obj/tes
 $(O)/tests/gpu-runtime: tests/gpu/test_runtime.cu $(GPU_SUPPORT) $(GPU_PAIR) $(LIBSHUNT)
 	$(call quiet,NVCC) $(NVCC) -O2 -Iinclude -Itests $< $(filter %.o,$^) -L$(O)/lib -lshunt \
 		$(addprefix -Xcompiler=-fsanitize=,$(shell echo $(SANITIZE) | tr , ' ')) \
-		-Xlinker -rpath='\$$ORIGIN/../lib' -o $@
+		-Xlinker '-rpath=$$ORIGIN/../lib' -o $@
 
 $(O)/obj/tests/gpu/api_matches.o: tests/gpu/api_matches.cc lib/memory/cuda_api.h \
 		tests/cuda_double/api.h
