@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "memory/known_host.h"
-#include "memory/reaper.h"
 #include "util/log.h"
 #include "util/settings.h"
 
@@ -53,10 +52,18 @@ void memory_attach(void)
 
 void memory_detach(void)
 {
-	reaper_finish();
 	pthread_mutex_lock(&attach_lock);
 	if (attached && !--attached && accelerator)
 		accelerator->close_all();
+	pthread_mutex_unlock(&attach_lock);
+}
+
+void memory_prepare_gpu(void)
+{
+	if (!load_acquire(&memory_has_accelerator))
+		return;
+	pthread_mutex_lock(&attach_lock);
+	accelerator->prepare();
 	pthread_mutex_unlock(&attach_lock);
 }
 

@@ -36,6 +36,14 @@ struct gpu_allocation {
 	bool chunked;
 };
 
+struct short_copy {
+	void *to;
+	const void *from;
+	size_t length;
+	uint64_t *word;
+	uint64_t value;
+};
+
 struct accelerator {
 	/* Initialises nothing. Memory that the driver does not know is SHUNT_MEMORY_HOST. */
 	int (*inspect)(const void *address, struct gpu_allocation *allocation);
@@ -43,6 +51,8 @@ struct accelerator {
 	/* These two initialise the driver, and `open` the GPU's default context too. */
 	int (*query)(int gpu, struct shunt_gpu_info *info);
 	int (*open)(int gpu, struct memory_place *place);
+	/* As memory_prepare_gpu(). One thread at a time calls this and the next. */
+	void (*prepare)(void);
 	/* Lets go of the default contexts, once nothing uses them. */
 	void (*close_all)(void);
 
@@ -56,7 +66,7 @@ struct accelerator {
 		     int *fd);
 	int (*map)(const struct memory_handle *handle, int fd, const struct memory_place *user,
 		   void **address);
-	/* With SHARE_GPU_HANDLE it waits for all the work on the GPU. */
+	/* With SHARE_GPU_HANDLE it waits for the context's work. */
 	void (*unmap)(void *context, enum share_method method, void *address, size_t length);
 	/* Lets `user` copy straight from this process's SHARE_GPU_HANDLE memory at `owner`. */
 	int (*reach)(const struct memory_place *user, const struct memory_place *owner);
@@ -67,6 +77,11 @@ struct accelerator {
 	int (*stream_copy)(void *context, void *stream, void *to, const void *from, size_t length);
 	/* Stores to pinned memory once the stream's earlier writes are visible to all. */
 	int (*stream_store)(void *context, void *stream, uint64_t *word, uint64_t value);
+	/*
+	 * Both of those in one quicker step, for a short copy between GPU buffers. Returns false,
+	 * and does nothing, if the context is not prepared or the copy is too long.
+	 */
+	bool (*stream_copy_and_store)(void *context, void *stream, const struct short_copy *copy);
 	int (*stream_test)(void *context, void *stream);
 	int (*stream_wait)(void *context, void *stream);
 

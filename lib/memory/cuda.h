@@ -46,7 +46,11 @@ static inline int cuda_errno(int result)
 /* The GPU's primary context, which is held until close_all(). */
 int cuda_primary_context(int gpu, void **context);
 
+/* Forgets which contexts have the kernel. */
+void cuda_unprepare(void);
+
 /* The operations of the same names in struct accelerator. */
+void cuda_prepare(void);
 int cuda_inspect(const void *address, struct gpu_allocation *allocation);
 int cuda_alloc(const struct memory_place *place, size_t *length, void **address);
 void cuda_free(const struct memory_place *place, void *address, size_t length);
@@ -60,6 +64,7 @@ int cuda_stream_create(void *context, void **stream);
 void cuda_stream_destroy(void *context, void *stream);
 int cuda_stream_copy(void *context, void *stream, void *to, const void *from, size_t length);
 int cuda_stream_store(void *context, void *stream, uint64_t *word, uint64_t value);
+bool cuda_stream_copy_and_store(void *context, void *stream, const struct short_copy *copy);
 int cuda_stream_test(void *context, void *stream);
 int cuda_stream_wait(void *context, void *stream);
 int cuda_event_create(void *context, void **event);

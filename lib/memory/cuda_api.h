@@ -127,6 +127,15 @@ struct cuda_access {
 	X(cuStreamWaitEvent, , (void *stream, void *event, unsigned int flags))                    \
 	X(cuStreamWriteValue64, _v2,                                                               \
 	  (void *stream, uint64_t at, uint64_t value, unsigned int how))                           \
+	X(cuLibraryLoadData, ,                                                                     \
+	  (void **library, const void *code, int *jit_options, void **jit_values,                  \
+	   unsigned int jit_count, int *options, void **values, unsigned int count))               \
+	X(cuLibraryGetKernel, , (void **kernel, void *library, const char *name))                  \
+	X(cuKernelGetFunction, , (void **function, void *kernel))                                  \
+	X(cuLaunchKernel, ,                                                                        \
+	  (void *kernel, unsigned int grid_x, unsigned int grid_y, unsigned int grid_z,            \
+	   unsigned int block_x, unsigned int block_y, unsigned int block_z,                       \
+	   unsigned int shared_bytes, void *stream, void **arguments, void **extra))               \
 	X(cuEventCreate, , (void **event, unsigned int flags))                                     \
 	X(cuEventDestroy, _v2, (void *event))                                                      \
 	X(cuEventRecord, , (void *event, void *stream))                                            \

@@ -66,6 +66,7 @@ int cuda_primary_context(int gpu, void **context)
 
 static void cuda_close_all(void)
 {
+	cuda_unprepare();
 	for (int gpu = 0; gpu < MAX_GPUS; gpu++)
 		if (__atomic_exchange_n(&primary_contexts[gpu], NULL, __ATOMIC_ACQ_REL))
 			cuda.cuDevicePrimaryCtxRelease(gpu);
@@ -115,6 +116,7 @@ static const struct accelerator cuda_accelerator = {
 	.inspect = cuda_inspect,
 	.query = cuda_query,
 	.open = cuda_open,
+	.prepare = cuda_prepare,
 	.close_all = cuda_close_all,
 	.alloc = cuda_alloc,
 	.free = cuda_free,
@@ -126,6 +128,7 @@ static const struct accelerator cuda_accelerator = {
 	.stream_destroy = cuda_stream_destroy,
 	.stream_copy = cuda_stream_copy,
 	.stream_store = cuda_stream_store,
+	.stream_copy_and_store = cuda_stream_copy_and_store,
 	.stream_test = cuda_stream_test,
 	.stream_wait = cuda_stream_wait,
 	.event_create = cuda_event_create,

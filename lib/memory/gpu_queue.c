@@ -2,10 +2,10 @@
 /*
  * Copies on a GPU, and how their end is seen.
  *
- * The quickest sign is a ticket that the stream stores to pinned memory, but that store holds up
- * the next copy for two microseconds, and an event does not. So a long copy gets an event, and
- * short ones share one store, which is queued when someone first asks for them. Queues launch no
- * kernel of their own: loading one waits for all of the user's that are running.
+ * The quickest sign is a ticket stored to pinned memory. For the shortest copies one kernel does
+ * both, if it has been loaded. Otherwise the stream stores it, which holds up the next copy for
+ * two microseconds, as an event does not. So a long copy gets an event, and the rest share one
+ * store, which is queued when someone first asks for them.
  */
 #include "memory/gpu_queue.h"
 
@@ -277,12 +277,11 @@ static void start_uploads(struct gpu_queue *queue)
 		add_mark(queue);
 }
 
-int gpu_queue_copy(struct gpu_queue *queue, void *to, const void *from, size_t length,
-		   uint64_t *ticket)
+static int start_copy(struct gpu_queue *queue, void *to, const void *from, size_t length,
+		      uint64_t *ticket)
 {
 	int error = 0;
 
-	start_uploads(queue);
 	if (length)
 		error = accelerator->stream_copy(queue->place.context, queue->stream, to, from,
 						 length);
@@ -292,6 +291,27 @@ int gpu_queue_copy(struct gpu_queue *queue, void *to, const void *from, size_t l
 	if (length >= LONG_COPY_BYTES)
 		add_mark(queue);
 	return 0;
+}
+
+int gpu_queue_copy(struct gpu_queue *queue, void *to, const void *from, size_t length,
+		   uint64_t *ticket)
+{
+	struct short_copy copy = { to, from, length, queue->word, queue->issued + 1 };
+
+	start_uploads(queue);
+	if (!queue->word ||
+	    !accelerator->stream_copy_and_store(queue->place.context, queue->stream, &copy))
+		return start_copy(queue, to, from, length, ticket);
+	queue->marked = ++queue->issued;
+	*ticket = queue->issued;
+	return 0;
+}
+
+int gpu_queue_download(struct gpu_queue *queue, void *to, const void *from, size_t length,
+		       uint64_t *ticket)
+{
+	start_uploads(queue);
+	return start_copy(queue, to, from, length, ticket);
 }
 
 static void add_store(struct gpu_queue *queue)
@@ -312,7 +332,7 @@ static void poll_queue(struct gpu_queue *queue, uint64_t ticket)
 
 	if (ticket > queue->marked)
 		add_store(queue);
-	/* Pairs with the fence that the stream puts before its store. */
+	/* Pairs with the fence that the stream, or the kernel, puts before its store. */
 	if (queue->word)
 		settle(queue, load_acquire(queue->word), 0);
 	poll_marks(queue, ticket);
@@ -386,7 +406,7 @@ int gpu_queue_upload(struct gpu_queue *queue, void *to, const void *from, size_t
 		return fail(-EMSGSIZE, "an upload of %zu bytes passes the limit of %llu", length,
 			    GPU_UPLOAD_MAX_BYTES);
 	if (!length)
-		return gpu_queue_copy(queue, to, from, 0, ticket);
+		return gpu_queue_download(queue, to, from, 0, ticket);
 	error = make_upload_room(queue, length);
 	if (error)
 		return error;

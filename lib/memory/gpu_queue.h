@@ -21,11 +21,15 @@ int gpu_queue_get(struct gpu_queue **queues, const struct memory_place *place,
 void gpu_queues_destroy(struct gpu_queue *queues);
 
 /*
- * Starts a copy between device, managed, mapped or staging memory. Copies and uploads finish in
- * order, and their tickets rise from 1.
+ * Starts a copy between device, managed or mapped memory. All kinds of copy finish in order, and
+ * their tickets rise from 1.
  */
 int gpu_queue_copy(struct gpu_queue *queue, void *to, const void *from, size_t length,
 		   uint64_t *ticket);
+
+/* The same, to pinned memory. */
+int gpu_queue_download(struct gpu_queue *queue, void *to, const void *from, size_t length,
+		       uint64_t *ticket);
 
 /*
  * Starts a copy from any host memory, which may be reused on return. Neighbouring uploads are

@@ -31,6 +31,12 @@ static inline bool memory_on_gpu(const struct memory_place *place)
 void memory_attach(void);
 void memory_detach(void);
 
+/*
+ * Loads the kernel for short copies into the calling thread's GPU context, if it has one. The
+ * first time, the driver makes that wait for the context's work, so it belongs in set-up.
+ */
+void memory_prepare_gpu(void);
+
 /* Set while a GPU driver is loaded. */
 extern bool memory_has_accelerator __attribute__((visibility("hidden")));
 
@@ -54,6 +60,8 @@ struct memory_handle {
 	/* SHUNT_MEMORY_HOST or SHUNT_MEMORY_DEVICE. */
 	uint32_t kind;
 	uint32_t method;
+	/* For an IPC handle: a number that stands for the process, and the region's base there. */
+	uint64_t origin, address;
 	uint8_t gpu_uuid[16];
 	uint8_t opaque[64];
 };
@@ -95,7 +103,10 @@ struct memory_mapping {
  */
 int memory_map(const struct memory_handle *handle, int fd, bool same_process,
 	       const struct memory_place *user, struct memory_mapping **mapping);
-/* Never waits for the GPU: what would is finished later, by memory_detach() at the latest. */
+/*
+ * For memory from cudaMalloc the driver makes this wait for the context's work, and holds up other
+ * threads' calls meanwhile. So it does memory_map(), if that finds a freed region in its way.
+ */
 void memory_unmap(struct memory_mapping *mapping);
 
 #endif

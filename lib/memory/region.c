@@ -17,6 +17,7 @@
 #include "memory/host_memory.h"
 #include "util/fork.h"
 #include "util/log.h"
+#include "util/secret.h"
 
 /* GPU exports may use one in this many of the process's descriptors. */
 #define DESCRIPTOR_SHARE 2
@@ -28,6 +29,8 @@ static struct list_head regions = { &regions, &regions };
 static void *allocations, *gpu_exports;
 static unsigned int gpu_descriptors;
 static uint64_t last_id;
+/* For handles. Chosen at the first export, which a process with a GPU makes after any fork(). */
+static uint64_t origin;
 
 static void lock_regions(void)
 {
@@ -309,9 +312,24 @@ static int check_descriptor_budget(void)
 		    used, (unsigned long long)limit.rlim_cur);
 }
 
+static int choose_origin(void)
+{
+	uint64_t unset = 0, chosen;
+	int error;
+
+	if (READ_ONCE(origin))
+		return 0;
+	error = random_bytes(&chosen, sizeof(chosen));
+	if (!error)
+		__atomic_compare_exchange_n(&origin, &unset, chosen | 1, false, __ATOMIC_RELAXED,
+					    __ATOMIC_RELAXED);
+	return error;
+}
+
 static int create_gpu_export(const struct gpu_allocation *allocation, struct region **made)
 {
-	int error = allocation->method == SHARE_GPU_DESCRIPTOR ? check_descriptor_budget() : 0;
+	int error = allocation->method == SHARE_GPU_DESCRIPTOR ? check_descriptor_budget() :
+								 choose_origin();
 	struct region *region;
 
 	if (error)
@@ -326,6 +344,10 @@ static int create_gpu_export(const struct gpu_allocation *allocation, struct reg
 	region->public.handle.length = allocation->length;
 	region->public.handle.kind = SHUNT_MEMORY_DEVICE;
 	region->public.handle.method = allocation->method;
+	if (allocation->method == SHARE_GPU_HANDLE) {
+		region->public.handle.origin = READ_ONCE(origin);
+		region->public.handle.address = (uintptr_t)allocation->base;
+	}
 	error = accelerator->share(allocation, &region->public.handle, &region->public.fd);
 	*made = error ? NULL : publish(region, &gpu_exports, compare_allocation_ids);
 	/* Another thread may have exported it meanwhile. */

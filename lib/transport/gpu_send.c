@@ -170,6 +170,7 @@ static int copy_to_stage(struct piece *piece, uint32_t slot, enum shunt_memory_k
 	struct shunt_request *request = piece->request;
 	struct transfer *transfer = &request->transfer;
 	const char *from = piece->address;
+	__auto_type copy = kind == SHUNT_MEMORY_DEVICE ? gpu_queue_copy : gpu_queue_download;
 	struct stage *stage;
 	int error = get_stage(request, kind, &stage);
 
@@ -179,10 +180,11 @@ static int copy_to_stage(struct piece *piece, uint32_t slot, enum shunt_memory_k
 	piece->length = min_u64(piece->length, slot_bytes(kind));
 	if (kind == SHUNT_MEMORY_DEVICE)
 		error = export_get(request->peer, &stage->place, piece->address, &piece->export);
+	/* To the receiver, -ENOTSUP would mean that strict mode has refused. */
 	if (error)
-		return error;
-	error = gpu_queue_copy(transfer->queue, piece->address, from, piece->length,
-			       &piece->ticket);
+		return error == -ENOTSUP ? fail(-EIO, "cannot stage: %s", shunt_last_error()) :
+					   error;
+	error = copy(transfer->queue, piece->address, from, piece->length, &piece->ticket);
 	if (!error)
 		transfer->ticket = piece->ticket;
 	else if (piece->export)

@@ -17,6 +17,7 @@
 	X(CUDA_NO_DEVICE, CUDA_ERROR_NO_DEVICE, 100)                       \
 	X(CUDA_INVALID_DEVICE, CUDA_ERROR_INVALID_DEVICE, 101)             \
 	X(CUDA_INVALID_CONTEXT, CUDA_ERROR_INVALID_CONTEXT, 201)           \
+	X(CUDA_ALREADY_MAPPED, CUDA_ERROR_ALREADY_MAPPED, 208)             \
 	X(CUDA_NO_PEER_ACCESS, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, 217)    \
 	X(CUDA_INVALID_HANDLE, CUDA_ERROR_INVALID_HANDLE, 400)             \
 	X(CUDA_NOT_SUPPORTED, CUDA_ERROR_NOT_SUPPORTED, 801)               \
@@ -50,8 +51,9 @@ struct cuda_double_controls {
 	void (*fault)(void);
 	/* Makes streams unable to store to memory, as on some virtual GPUs. */
 	void (*refuse_stores)(void);
-	/* How many copies streams have been given, and how often memory has been imported. */
+	/* Counts: all copies given to streams, those by a kernel, and imports of memory. */
 	unsigned int (*copies)(void);
+	unsigned int (*launches)(void);
 	unsigned int (*imports)(void);
 };
 

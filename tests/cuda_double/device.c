@@ -264,5 +264,6 @@ EXPORTED const struct cuda_double_controls cuda_double_controls = {
 	.fault = streams_fault,
 	.refuse_stores = streams_refuse_stores,
 	.copies = streams_copies,
+	.launches = streams_launches,
 	.imports = count_imports,
 };

@@ -28,6 +28,7 @@ struct context {
 	int references;
 	/* A bit for each physical GPU that peer access has been enabled to. */
 	unsigned int peers;
+	bool has_kernel;
 };
 
 enum range_kind {
@@ -50,6 +51,12 @@ struct backing {
 	char *bytes;
 };
 
+/* What an IPC handle holds. The inode tells a descriptor's number from a later use of it. */
+struct ipc_name {
+	int pid, fd;
+	uint64_t inode, at, length;
+};
+
 struct range {
 	struct list_head link;
 	enum range_kind kind;
@@ -61,7 +68,7 @@ struct range {
 	unsigned int access;
 	/* For an IPC mapping. */
 	int opens;
-	uint64_t inode;
+	struct ipc_name name;
 };
 
 /* Guards all of the double's state. */
@@ -102,6 +109,7 @@ void streams_pause(bool paused);
 void streams_fault(void);
 void streams_refuse_stores(void);
 unsigned int streams_copies(void);
+unsigned int streams_launches(void);
 
 struct backing *backing_create(int physical, size_t length);
 /* Takes over `fd`. NULL if it is not a GPU's memory. */

@@ -8,12 +8,6 @@
 
 #include "cuda_double/double.h"
 
-/* What an IPC handle holds. The inode tells a descriptor's number from a later use of it. */
-struct ipc_name {
-	int pid, fd;
-	uint64_t inode;
-};
-
 unsigned int import_count;
 
 static uint64_t inode_of(int fd)
@@ -32,7 +26,8 @@ int cuIpcGetMemHandle(struct cuda_ipc_handle *handle, uint64_t at)
 	range = range_at(&ranges, at);
 	if (!range || range->kind != RANGE_PLAIN)
 		return CUDA_INVALID_VALUE;
-	name = (struct ipc_name){ getpid(), range->backing->fd, inode_of(range->backing->fd) };
+	name = (struct ipc_name){ getpid(), range->backing->fd, inode_of(range->backing->fd),
+				  range->at, range->length };
 	memset(handle, 0, sizeof(*handle));
 	memcpy(handle, &name, sizeof(name));
 	return 0;
@@ -66,8 +61,16 @@ static int open_ipc(const struct ipc_name *name, struct range **range)
 	*range = range_add(RANGE_IPC, 0, backing->length, backing);
 	if (!*range)
 		return CUDA_OUT_OF_MEMORY;
-	(*range)->inode = name->inode;
+	(*range)->name = *name;
 	return 0;
+}
+
+/* The driver maps the block that small allocations share, and will not let two in it overlap. */
+static bool clash_in_block(const struct ipc_name *a, const struct ipc_name *b)
+{
+	return a->pid == b->pid && a->length < CHUNK_UNIT && b->length < CHUNK_UNIT &&
+	       a->at < b->at + b->length && b->at < a->at + a->length &&
+	       (a->at != b->at || a->length != b->length);
 }
 
 int cuIpcOpenMemHandle_v2(uint64_t *at, struct cuda_ipc_handle handle, unsigned int flags)
@@ -80,10 +83,14 @@ int cuIpcOpenMemHandle_v2(uint64_t *at, struct cuda_ipc_handle handle, unsigned 
 	memcpy(&name, &handle, sizeof(name));
 	if (name.pid == getpid())
 		return CUDA_INVALID_CONTEXT;
-	list_for_each_entry(range, &ranges, link)
-		if (range->opens && range->inode == name.inode &&
-		    range->context == current_context())
+	list_for_each_entry(range, &ranges, link) {
+		if (!range->opens || range->context != current_context())
+			continue;
+		if (range->name.inode == name.inode)
 			found = range;
+		else if (clash_in_block(&range->name, &name))
+			return CUDA_ALREADY_MAPPED;
+	}
 	result = found ? 0 : open_ipc(&name, &found);
 	if (result)
 		return result;

@@ -2,12 +2,14 @@
 /* The double's streams and events. One thread plays the GPUs, and runs streams behind the caller.
  */
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda_double/double.h"
 #include "util/clock.h"
 
 /* Host memory that a stream waits on is looked at this often. */
 #define POLL_NS (200 * NS_PER_US)
+#define MAX_BLOCK_THREADS 1024
 
 enum op_kind {
 	OP_COPY,
@@ -42,7 +44,7 @@ static struct list_head streams = { &streams, &streams };
 static struct stream *default_streams[GPU_COUNT];
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static bool engine_started, is_paused, stores_refused;
-static unsigned int copy_count, pending;
+static unsigned int copy_count, launch_count, pending;
 static struct stream *captured;
 static bool capture_broken;
 
@@ -186,6 +188,11 @@ unsigned int streams_copies(void)
 	return READ_ONCE(copy_count);
 }
 
+unsigned int streams_launches(void)
+{
+	return READ_ONCE(launch_count);
+}
+
 int cuStreamCreateWithPriority(void **stream, unsigned int flags, int priority)
 {
 	ENTER(NEEDS_CONTEXT);
@@ -256,6 +263,53 @@ int cuStreamWriteValue64_v2(void *stream, uint64_t at, uint64_t value, unsigned 
 int cuStreamWaitValue64_v2(void *stream, uint64_t at, uint64_t value, unsigned int how)
 {
 	return enqueue_on_word(stream, OP_WAIT_WORD, at, value);
+}
+
+int cuLibraryLoadData(void **library, const void *code, int *jit_options, void **jit_values,
+		      unsigned int jit_count, int *options, void **values, unsigned int count)
+{
+	*library = (void *)code;
+	return 0;
+}
+
+int cuLibraryGetKernel(void **kernel, void *library, const char *name)
+{
+	*kernel = strstr(library, name);
+	return *kernel ? 0 : CUDA_INVALID_VALUE;
+}
+
+int cuKernelGetFunction(void **function, void *kernel)
+{
+	ENTER(NEEDS_CONTEXT);
+	if (!current_context()->has_kernel)
+		streams_wait_all();
+	current_context()->has_kernel = true;
+	*function = kernel;
+	return 0;
+}
+
+/* Every kernel is Shunt's: copy_and_store(to, from, word, value, unit), a thread for each unit. */
+int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsigned int grid_z,
+		   unsigned int block_x, unsigned int block_y, unsigned int block_z,
+		   unsigned int shared_bytes, void *stream, void **arguments, void **extra)
+{
+	const uint64_t *to = arguments[0], *from = arguments[1], *word = arguments[2];
+	const uint64_t *value = arguments[3], unit = *(uint32_t *)arguments[4];
+	struct op copy = { .kind = OP_COPY, .to = *to, .from = *from, .value = block_x * unit };
+
+	ENTER(NEEDS_CONTEXT);
+	/* The driver would load it now, and block. */
+	if (!current_context()->has_kernel)
+		abort();
+	if (!block_x || block_x > MAX_BLOCK_THREADS)
+		return CUDA_INVALID_VALUE;
+	if ((*to | *from) % unit)
+		driver_fault = CUDA_FIRST_FAULT;
+	WRITE_ONCE(copy_count, copy_count + 1);
+	WRITE_ONCE(launch_count, launch_count + 1);
+	return enqueue(stream, copy) ?:
+				       enqueue(stream,
+					       (struct op){ .kind = OP_STORE, .to = *word, .value = *value });
 }
 
 int cuStreamWaitEvent(void *stream, void *event, unsigned int flags)

@@ -17,7 +17,7 @@ constexpr bool same_text(const char *a, const char *b)
 /* Of one size and class, and so is what they point to, unless ours is a plain `void *`. */
 template <typename Ours, typename Theirs> constexpr bool passed_alike()
 {
-	if constexpr (std::is_same_v<Ours, void *>)
+	if constexpr (std::is_same_v<Ours, void *> || std::is_same_v<Ours, const void *>)
 		return std::is_pointer_v<Theirs>;
 	else if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>)
 		return passed_alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();

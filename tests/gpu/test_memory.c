@@ -10,7 +10,6 @@
 #include "gpu/driver.h"
 #include "gpu/runner.h"
 #include "memory/gpu_queue.h"
-#include "memory/reaper.h"
 
 static struct gpu_queue *queues;
 
@@ -292,13 +291,11 @@ static void an_old_mapping_does_not_hide_a_new_one(int rank, int socket)
 		require(buffer_holds(&theirs, 0, lengths[i], i));
 		if (old)
 			memory_unmap(old);
-		reaper_finish();
 		require(buffer_holds(&theirs, 0, lengths[i], i) && meet(socket));
 		old = mapping;
 	}
 	if (old)
 		memory_unmap(old);
-	reaper_finish();
 }
 
 static void copy_many(void)
@@ -328,6 +325,39 @@ static void copy_many(void)
 static void copies_finish_in_order(int rank, int socket)
 {
 	start();
+	copy_many();
+}
+
+static void short_copies_of_any_alignment_are_exact(int rank, int socket)
+{
+	static const size_t lengths[] = { 1, 7, 8, 33, 1023, 1024, 1025, 8184, 8192, 8200 };
+	struct buffer from, to;
+	uint64_t ticket;
+
+	start();
+	memory_prepare_gpu();
+	from = buffer_create(NULL, BUFFER_CUDA_MALLOC, 9000);
+	to = buffer_create(NULL, BUFFER_CUDA_MALLOC, 9000);
+	for (size_t i = 0; i < 4 * ARRAY_SIZE(lengths); i++) {
+		size_t length = lengths[i / 4], source = i & 1 ? 4 : 0, target = i & 2 ? 9 : 8;
+
+		buffer_fill(&from, source, length, i);
+		buffer_fill(&to, target - 8, 8, 100);
+		buffer_fill(&to, target + length, 8, 101);
+		require(!gpu_queue_copy(queue_for(&to), to.at + target, from.at + source, length,
+					&ticket));
+		require(!finish(queue_for(&to), ticket) && buffer_holds(&to, target, length, i));
+		require(buffer_holds(&to, target - 8, 8, 100));
+		require(buffer_holds(&to, target + length, 8, 101));
+	}
+	/* Six lengths at every alignment, and two more when aligned. */
+	require(driver_is_real || controls->launches() == 6 * 4 + 2);
+}
+
+static void copies_finish_in_order_with_the_kernel(int rank, int socket)
+{
+	start();
+	memory_prepare_gpu();
 	copy_many();
 }
 
@@ -465,6 +495,8 @@ int main(int argc, char **argv)
 		GPU_TEST(a_false_handle_is_refused, TEST_PAIR),
 		GPU_TEST(an_old_mapping_does_not_hide_a_new_one, TEST_PAIR),
 		GPU_TEST(copies_finish_in_order, 0),
+		GPU_TEST(short_copies_of_any_alignment_are_exact, 0),
+		GPU_TEST(copies_finish_in_order_with_the_kernel, 0),
 		GPU_TEST(copies_finish_where_streams_cannot_store, TEST_DOUBLE_ONLY),
 		GPU_TEST(uploads_land_in_allocations_that_touch, 0),
 		GPU_TEST(uploads_are_joined_and_bounded, TEST_DOUBLE_ONLY),

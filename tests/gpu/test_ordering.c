@@ -186,14 +186,17 @@ static void an_operation_that_waits_keeps_its_place(int rank, int socket)
 	on_every_route(rank, socket, 16, keep_order);
 }
 
-/* Rank 0 frees what rank 1 has mapped, and sends again, all while rank 1's GPU is busy. */
+/*
+ * Rank 0 frees what rank 1 has mapped, and sends again, all while rank 1's GPU is busy. Memory from
+ * cudaMalloc is left out, since the driver unmaps that only on an idle GPU.
+ */
 static void a_busy_gpu_does_not_hold_up_unmapping(int rank, int socket)
 {
 	struct end end = end_join_on_gpu(rank, socket, 0);
 	struct buffer kept = buffer_create(NULL, BUFFER_CUDA_MALLOC, MIB);
 	struct gate gate = gate_create(false);
 
-	for (int kind = 0; kind_exportable(kind); kind++) {
+	for (int kind = BUFFER_VMM; kind_exportable(kind); kind++) {
 		struct buffer freed = rank ? kept : buffer_create(end.context, kind, 4 * MIB);
 
 		transfer(&end, &freed, 0, MIB);

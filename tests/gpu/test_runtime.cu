@@ -44,12 +44,13 @@ struct rig {
 	unsigned int *wrong;
 };
 
-/* Shunt starts first, as it does under a launcher. */
-static struct rig rig_create(int rank, int socket)
+/* Only a worker that is created after CUDA has started gets Shunt's own kernel. */
+static struct rig rig_create(int rank, int socket, bool cuda_first)
 {
 	const size_t bytes = WORDS * sizeof(unsigned int);
 	struct rig rig = {};
 
+	require(!cuda_first || !cudaSetDevice(0));
 	rig.end = end_join(rank, socket, 0);
 	require(!cudaSetDevice(0) &&
 		!cudaStreamCreateWithFlags(&rig.stream, cudaStreamNonBlocking));
@@ -78,7 +79,7 @@ static void rig_finish(struct rig *rig)
 /* On the slow rank, a long kernel runs before the one that writes the buffer. */
 static void transfer_between_kernels(int rank, int socket, int slow_rank)
 {
-	struct rig rig = rig_create(rank, socket);
+	struct rig rig = rig_create(rank, socket, false);
 
 	for (unsigned int round = 0; round < 2 * ALLOCATORS; round++) {
 		unsigned int *words = rig.words[round / 2], count = round % 2 ? WORDS : 2;
@@ -115,7 +116,7 @@ static void a_receive_follows_a_slow_user_of_its_buffer(int rank, int socket)
 
 static void the_next_kernel_always_sees_the_data(int rank, int socket)
 {
-	struct rig rig = rig_create(rank, socket);
+	struct rig rig = rig_create(rank, socket, true);
 	struct shunt_op_attr attr = {};
 
 	shunt_cuda_after_stream(&attr, rig.stream);

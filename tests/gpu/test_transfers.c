@@ -229,7 +229,7 @@ static void new_memory_at_an_old_address_is_sent(int rank, int socket)
 	end_leave(&end);
 }
 
-static void a_mapping_is_made_once(int rank, int socket)
+static void short_messages_take_one_mapping_and_one_kernel(int rank, int socket)
 {
 	struct end end = end_join_on_gpu(rank, socket, 0);
 	struct buffer plain = buffer_create(NULL, BUFFER_CUDA_MALLOC, MIB);
@@ -430,7 +430,8 @@ int main(int argc, char **argv)
 		GPU_TEST(strict_mode_refuses_to_stage, TEST_PAIR),
 		GPU_TEST(bad_buffers_are_refused_when_posted, TEST_PAIR),
 		GPU_TEST(new_memory_at_an_old_address_is_sent, TEST_PAIR),
-		GPU_TEST(a_mapping_is_made_once, TEST_PAIR | TEST_DOUBLE_ONLY),
+		GPU_TEST(short_messages_take_one_mapping_and_one_kernel,
+			 TEST_PAIR | TEST_DOUBLE_ONLY),
 		GPU_TEST(a_peer_lets_go_of_freed_memory, TEST_PAIR),
 		GPU_TEST(more_chunks_than_descriptors_are_sent, TEST_PAIR),
 		GPU_TEST(a_process_sends_to_itself, 0),

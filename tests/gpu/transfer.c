@@ -66,13 +66,12 @@ static const enum buffer_kind routes[][2] = {
 void on_every_route(int rank, int socket, size_t length,
 		    void (*body)(struct end *end, struct buffer *buffer))
 {
-	struct end end = end_join_on_gpu(rank, socket, 0);
-
 	for (size_t i = 0; i < ARRAY_SIZE(routes); i++) {
-		struct buffer buffer = buffer_create(end.context, routes[i][rank], length);
+		struct end end = end_join_on_gpu(rank, socket, 0);
+		struct buffer buffer = buffer_create(NULL, routes[i][rank], length);
 
 		body(&end, &buffer);
+		end_leave(&end);
 		buffer_destroy(&buffer);
 	}
-	end_leave(&end);
 }

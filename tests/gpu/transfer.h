@@ -23,7 +23,7 @@ void transfer_prepare(struct end *end, const struct buffer *buffer, size_t offse
 enum shunt_protocol transfer(struct end *end, const struct buffer *buffer, size_t offset,
 			     size_t length);
 
-/* Joins, and runs `body` once for each way that a message travels, with a buffer of its kind. */
+/* Runs `body` for each way that a message travels, with a new pair and a buffer of its kind. */
 void on_every_route(int rank, int socket, size_t length,
 		    void (*body)(struct end *end, struct buffer *buffer));
 
