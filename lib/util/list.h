@@ -31,6 +31,10 @@ static inline void list_add_tail(struct list_head *entry, struct list_head *head
 	head->prev = entry;
 }
 
+#ifdef __clang_analyzer__
+/* The analyser cannot know that an entry's neighbour is the head, and would find it again there. */
+void list_del(struct list_head *entry);
+#else
 static inline void list_del(struct list_head *entry)
 {
 	struct list_head *next = entry->next, *prev = entry->prev;
@@ -38,6 +42,7 @@ static inline void list_del(struct list_head *entry)
 	next->prev = prev;
 	prev->next = next;
 }
+#endif
 
 static inline void list_del_init(struct list_head *entry)
 {

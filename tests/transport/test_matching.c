@@ -147,9 +147,9 @@ static void truncation_fills_the_buffer_and_is_reported(void **state)
 /* A send or a receive, and what the plainest reading of the rules matches it with. */
 struct modelled {
 	bool is_send;
+	int partner;
 	uint64_t tag, mask;
 	size_t length;
-	int partner;
 	char *buffer;
 	struct shunt_request *request;
 };

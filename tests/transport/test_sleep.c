@@ -190,7 +190,7 @@ static void pass_a_token(struct rank *rank)
 		if (!rank->number)
 			recv_pattern(&from, 8, lap);
 	}
-	require((cpu_us() - began) / laps < (test_in_guest() ? 2000 : 200));
+	require(cpu_us() - began < laps * (test_in_guest() ? 2000 : 200));
 }
 
 static void ranks_that_share_cores_give_them_up(void **state)
