@@ -174,7 +174,7 @@ struct shunt_message_ops {
 
 	/*
 	 * On a QP whose status is 0: room for one message, or NULL if there is none yet. `commit`
-	 * sends it, with the same length; a reservation that is not committed lapses.
+	 * sends it, with the same length. A reservation lapses at any other call on the QP.
 	 */
 	void *(*reserve)(struct shunt_hca_qp *qp, uint32_t length);
 	void (*commit)(struct shunt_hca_qp *qp, uint32_t length);

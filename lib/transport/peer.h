@@ -5,6 +5,7 @@
 
 #include "link/link.h"
 #include "transport/context.h"
+#include "util/copy.h"
 #include "util/hash.h"
 #include "util/log.h"
 
@@ -82,6 +83,7 @@ struct shunt_peer {
 	/* When rx_sequence was last seen to change, and to what. */
 	uint64_t heard_at;
 	uint32_t heard_sequence;
+	struct copy_tuner tuner;
 
 	/* Made on first use. */
 	struct regions *regions;

@@ -184,7 +184,7 @@ uint64_t send_data(struct shunt_request *request, const char *from, uint64_t off
 
 		if (!data)
 			break;
-		copy_bulk(data + 1, from + sent, part);
+		copy_to_other_core(&peer->tuner, data + 1, from + sent, part);
 		*data = (struct wire_data){ .recv_id = request->transfer.recv_id,
 					    .offset = offset + sent };
 		message_commit(peer, &data->header, WIRE_DATA, sizeof(*data) + part);

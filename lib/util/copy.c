@@ -7,6 +7,13 @@
  */
 #include "util/copy.h"
 
+#include "util/clock.h"
+
+/* Shorter copies are too quick to time, and too few to matter. */
+#define TUNED_MIN_BYTES (16 * KIB)
+/* Of so many copies, one times each way. */
+#define TUNING_PERIOD 32
+
 #ifdef __x86_64__
 #include <immintrin.h>
 
@@ -81,4 +88,35 @@ void copy_uncached(void *to, const void *from, size_t length)
 		copy_vectors_uncached(to, from, length);
 	else
 		memcpy(to, from, length);
+}
+
+/* An interrupt or a page fault only ever adds, so a cost falls fast and rises slowly. */
+static void note_cost(uint32_t *cost, uint64_t sample)
+{
+	if (!*cost || sample < *cost)
+		*cost = min_u64(sample, UINT32_MAX / 2);
+	else
+		*cost = min_u64(min_u64(sample, *cost + *cost / 4), UINT32_MAX / 2);
+}
+
+void copy_to_other_core(struct copy_tuner *tuner, void *to, const void *from, size_t length)
+{
+	uint32_t turn;
+	uint64_t began;
+
+	if (length < TUNED_MIN_BYTES) {
+		copy_bulk(to, from, length);
+		return;
+	}
+	turn = ++tuner->copies % TUNING_PERIOD;
+	if (turn > 1) {
+		(tuner->uncached ? copy_uncached : copy_bulk)(to, from, length);
+		return;
+	}
+	began = clock_ns();
+	(turn ? copy_uncached : copy_bulk)(to, from, length);
+	note_cost(turn ? &tuner->uncached_cost : &tuner->cached_cost,
+		  (clock_ns() - began) * MIB / length);
+	/* The reader then has to go to memory, so that way must win clearly. */
+	tuner->uncached = tuner->uncached_cost && tuner->cached_cost / 3 > tuner->uncached_cost / 2;
 }

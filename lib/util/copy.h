@@ -17,6 +17,20 @@ void copy_bulk(void *to, const void *from, size_t length);
 /* For the final destination of a transfer of COPY_UNCACHED_BYTES or more. */
 void copy_uncached(void *to, const void *from, size_t length);
 
+/*
+ * Chooses how to fill memory that one other core reads. If that core shares no cache with ours,
+ * taking each line back from it is three times slower than writing past the caches. Threads move,
+ * so both ways are timed now and then. It starts zeroed.
+ */
+struct copy_tuner {
+	uint32_t copies;
+	/* Recent nanoseconds for a MiB. */
+	uint32_t cached_cost, uncached_cost;
+	bool uncached;
+};
+
+void copy_to_other_core(struct copy_tuner *tuner, void *to, const void *from, size_t length);
+
 /* Up to COPY_INLINE_BYTES, as two moves that may overlap. */
 static __force_inline void copy_short(void *destination, const void *source, size_t length)
 {

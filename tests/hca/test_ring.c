@@ -47,7 +47,7 @@ static void open_sides(struct sides *sides, size_t bytes)
 		ring_qp_init(&both[i]->qp, &both[i]->set, bytes);
 	}
 	for (int i = 0; i < 2; i++)
-		ring_qp_start(&both[i]->qp, both[i]->area, both[!i]->area);
+		ring_qp_start(&both[i]->qp, both[i]->area, both[!i]->area, 2 * i - 1);
 }
 
 static void close_sides(struct sides *sides)

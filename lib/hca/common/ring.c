@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The ring's slow paths: finding room, and wrapping. */
+/* The ring's set-up and slow path. */
 #include "hca/common/ring.h"
 
 _Static_assert(sizeof(struct ring_control) <= RING_CONTROL_BYTES, "the control words fit");
@@ -59,21 +59,4 @@ bool ring_make_room(struct ring_producer *ring, uint64_t record)
 		ring->payload_until = max_u64(ring->payload_until, start + record + bytes);
 	ring->limit = min_u64(ring->wrap_at, ring->tail + bytes - CACHE_LINE);
 	return true;
-}
-
-int ring_peek(struct ring_consumer *ring, const void **message)
-{
-	uint64_t length = ring_next_length(ring), bytes = ring->mask + 1;
-
-	if (length == RING_WRAP) {
-		ring->tail = (ring->tail | ring->mask) + 1;
-		length = ring_next_length(ring);
-	}
-	if (length > RING_WRAP)
-		return -EAGAIN;
-	if (length > ring_max_message(bytes) ||
-	    (ring->tail & ring->mask) + ring_record_bytes(length) > bytes)
-		return -EPROTO;
-	*message = ring_take(ring, length);
-	return length;
 }

@@ -21,6 +21,8 @@
 
 #define RING_CONTROL_BYTES 4096
 #define RING_HEADER_BYTES 8
+/* The longest message that fits one line. */
+#define RING_LINE_MESSAGE (CACHE_LINE - RING_HEADER_BYTES)
 #define RING_HOT_BYTES (32 * KIB)
 /* Records longer than this open up the whole ring. */
 #define RING_LONG_RECORD (9 * KIB)
@@ -41,6 +43,8 @@ struct ring_control {
 	uint32_t starved __aligned(128);
 	/* The producer has destroyed its end. */
 	uint32_t closed;
+	/* See shuttle.h. */
+	uint64_t shuttle[CACHE_LINE / sizeof(uint64_t)] __aligned(128);
 };
 
 struct ring_producer {
@@ -76,7 +80,7 @@ bool ring_make_room(struct ring_producer *ring, uint64_t record);
 
 static inline uint32_t ring_max_message(size_t bytes)
 {
-	return min_u64(bytes / 4, 64 * KIB) + CACHE_LINE - RING_HEADER_BYTES;
+	return min_u64(bytes / 4, 64 * KIB) + RING_LINE_MESSAGE;
 }
 
 static inline uint64_t ring_record_bytes(uint32_t length)
@@ -98,7 +102,7 @@ static inline uint64_t *ring_line(const char *data, uint64_t mask, uint64_t posi
 /* Whether ring_reserve() would succeed without a call. */
 static __force_inline bool ring_has_quick_room(const struct ring_producer *ring, uint32_t length)
 {
-	return length <= CACHE_LINE - RING_HEADER_BYTES && ring->head < ring->limit;
+	return length <= RING_LINE_MESSAGE && ring->head < ring->limit;
 }
 
 static __force_inline void *ring_reserved(const struct ring_producer *ring)
@@ -136,11 +140,6 @@ static __force_inline uint64_t ring_next_length(const struct ring_consumer *ring
 	return load_acquire(ring_line(ring->data, ring->mask, ring->tail)) ^ ring_stamp(ring->tail);
 }
 
-static __force_inline bool ring_has_news(const struct ring_consumer *ring)
-{
-	return ring_next_length(ring) <= RING_WRAP;
-}
-
 /* Takes the record at the tail, whose length has been checked. */
 static __force_inline const void *ring_take(struct ring_consumer *ring, uint32_t length)
 {
@@ -148,8 +147,17 @@ static __force_inline const void *ring_take(struct ring_consumer *ring, uint32_t
 	return ring_line(ring->data, ring->mask, ring->tail) + 1;
 }
 
-/* Returns the oldest message's length, -EAGAIN if there is none, or -EPROTO. */
-int ring_peek(struct ring_consumer *ring, const void **message);
+/* Whether a record of this length at the tail would lie within the ring. */
+static inline bool ring_record_is_sound(const struct ring_consumer *ring, uint32_t length)
+{
+	return length <= ring_max_message(ring->mask + 1) &&
+	       (ring->tail & ring->mask) + ring_record_bytes(length) <= ring->mask + 1;
+}
+
+static inline void ring_follow_wrap(struct ring_consumer *ring)
+{
+	ring->tail = (ring->tail | ring->mask) + 1;
+}
 
 static __force_inline void ring_release(struct ring_consumer *ring)
 {

@@ -65,6 +65,7 @@ void ring_qp_init(struct ring_qp *qp, struct ring_set *set, size_t ring_bytes)
 		.set = set,
 		.ring_bytes = ring_bytes,
 	};
+	shuttle_init_unused(&qp->shuttle);
 	list_init(&qp->active);
 	list_init(&qp->starved);
 }
@@ -76,7 +77,7 @@ static void activate(struct ring_qp *qp)
 	list_add_tail(&qp->active, &qp->set->active);
 	qp->set->nr_active++;
 	/* It outlasts at least one sweep. */
-	qp->tail_at_sweep = UINT64_MAX;
+	qp->streak_at_sweep = qp->streak - 1;
 }
 
 static void deactivate(struct ring_qp *qp)
@@ -87,10 +88,12 @@ static void deactivate(struct ring_qp *qp)
 	qp->set->nr_active--;
 }
 
-void ring_qp_start(struct ring_qp *qp, void *tx_area, void *rx_area)
+void ring_qp_start(struct ring_qp *qp, void *tx_area, void *rx_area, int order)
 {
 	ring_producer_init(&qp->tx, tx_area, qp->ring_bytes);
 	ring_consumer_init(&qp->rx, rx_area, qp->ring_bytes);
+	if (order)
+		shuttle_init(&qp->shuttle, order < 0 ? tx_area : rx_area, order < 0);
 	qp->base.status = 0;
 	qp->has_status_news = true;
 	activate(qp);
@@ -165,6 +168,8 @@ void *ring_qp_reserve(struct shunt_hca_qp *base, uint32_t length)
 {
 	struct ring_qp *qp = to_ring_qp(base);
 
+	if (shuttle_takes(&qp->shuttle, length))
+		return shuttle_payload(&qp->shuttle);
 	if (likely(ring_has_quick_room(&qp->tx, length)))
 		return ring_reserved(&qp->tx);
 	return reserve_slowly(qp, length);
@@ -174,7 +179,10 @@ void ring_qp_commit(struct shunt_hca_qp *base, uint32_t length)
 {
 	struct ring_qp *qp = to_ring_qp(base);
 
-	ring_commit(&qp->tx, length);
+	if (shuttle_takes(&qp->shuttle, length))
+		shuttle_commit(&qp->shuttle, qp->tx.head, length);
+	else
+		ring_commit(&qp->tx, length);
 	/* What membarrier() turns into fence A. */
 	barrier();
 	if (unlikely(READ_ONCE(qp->tx.control->watch) != qp->unfenced_watch))
@@ -198,33 +206,55 @@ static __noinline void return_room(struct ring_qp *qp)
 		qp->set->ring_bell(qp);
 }
 
-static __noinline const void *peek_slowly(struct ring_qp *qp, uint32_t *length)
+/* Returns the length field of the ring's next record if that is neither short nor absent. */
+static __force_inline uint32_t peek_short(struct ring_qp *qp, const void **message, uint32_t *length)
 {
-	const void *message = NULL;
-	int found = qp->base.status ? -EAGAIN : ring_peek(&qp->rx, &message);
+	uint64_t on_ring = ring_next_length(&qp->rx);
+	uint64_t on_shuttle = shuttle_length(&qp->shuttle, qp->rx.tail);
 
-	if (found >= 0) {
-		*length = found;
-	} else if (found != -EAGAIN) {
-		ring_qp_end(qp, found);
-		qp->base.status = found;
-	} else if (ring_owes_room(&qp->rx)) {
-		return_room(qp);
+	*message = NULL;
+	if (on_shuttle <= RING_LINE_MESSAGE) {
+		qp->shuttle.is_peeked = true;
+		*length = on_shuttle;
+		*message = shuttle_payload(&qp->shuttle);
+	} else if (on_ring <= RING_LINE_MESSAGE) {
+		*length = on_ring;
+		*message = ring_take(&qp->rx, on_ring);
+	} else if (unlikely(on_ring <= RING_WRAP)) {
+		return on_ring;
 	}
-	return message;
+	return 0;
+}
+
+static __noinline const void *peek_slowly(struct ring_qp *qp, uint32_t found, uint32_t *length)
+{
+	const void *message;
+
+	if (qp->base.status)
+		return NULL;
+	if (found == RING_WRAP) {
+		ring_follow_wrap(&qp->rx);
+		return_room(qp);
+		found = peek_short(qp, &message, length);
+		if (!found)
+			return message;
+	}
+	if (ring_record_is_sound(&qp->rx, found)) {
+		*length = found;
+		return ring_take(&qp->rx, found);
+	}
+	ring_qp_end(qp, -EPROTO);
+	qp->base.status = -EPROTO;
+	return NULL;
 }
 
 const void *ring_qp_peek(struct shunt_hca_qp *base, uint32_t *length)
 {
 	struct ring_qp *qp = to_ring_qp(base);
-	uint64_t found = ring_next_length(&qp->rx);
+	const void *message;
+	uint32_t other = peek_short(qp, &message, length);
 
-	if (found > RING_WRAP)
-		return NULL;
-	if (unlikely(found > CACHE_LINE - RING_HEADER_BYTES))
-		return peek_slowly(qp, length);
-	*length = found;
-	return ring_take(&qp->rx, found);
+	return likely(!other) ? message : peek_slowly(qp, other, length);
 }
 
 void ring_qp_release(struct shunt_hca_qp *base)
@@ -232,6 +262,10 @@ void ring_qp_release(struct shunt_hca_qp *base)
 	struct ring_qp *qp = to_ring_qp(base);
 
 	qp->streak++;
+	if (qp->shuttle.is_peeked) {
+		shuttle_release(&qp->shuttle);
+		return;
+	}
 	ring_release(&qp->rx);
 	if (unlikely(ring_owes_room(&qp->rx)))
 		return_room(qp);
@@ -250,12 +284,18 @@ static void fence_producers(struct ring_set *set)
 		;
 }
 
-static bool is_idle(const struct ring_qp *qp)
+static __force_inline bool has_message(const struct ring_qp *qp)
 {
-	return !qp->has_status_news && qp->tail_at_sweep == qp->rx.tail;
+	return ring_next_length(&qp->rx) <= RING_WRAP ||
+	       shuttle_length(&qp->shuttle, qp->rx.tail) <= RING_LINE_MESSAGE;
 }
 
-/* Parks the QPs that have had no message since their tail_at_sweep was set. */
+static bool is_idle(const struct ring_qp *qp)
+{
+	return !qp->has_status_news && qp->streak_at_sweep == qp->streak;
+}
+
+/* Parks the QPs that have had no message since their streak_at_sweep was set. */
 static void park_idle(struct ring_set *set)
 {
 	bool any_spinning = false;
@@ -267,6 +307,7 @@ static void park_idle(struct ring_set *set)
 		any_spinning |= qp->spinning;
 		qp->spinning = false;
 		qp->streak = 0;
+		qp->streak_at_sweep = 0;
 		WRITE_ONCE(qp->rx.control->watch, RING_PARKED);
 	}
 	/* Fence B. */
@@ -275,20 +316,20 @@ static void park_idle(struct ring_set *set)
 		fence_producers(set);
 
 	list_for_each_entry_safe(qp, next, &set->active, active) {
-		if (is_idle(qp) && !ring_has_news(&qp->rx))
+		if (is_idle(qp) && !has_message(qp))
 			deactivate(qp);
 		else if (is_idle(qp))
 			WRITE_ONCE(qp->rx.control->watch, RING_WATCHED);
-		qp->tail_at_sweep = qp->rx.tail;
+		qp->streak_at_sweep = qp->streak;
 	}
 	set->idle_checks = 0;
 }
 
-static void take_status_news(struct ring_qp *qp, bool has_message)
+static void take_status_news(struct ring_qp *qp, bool is_readable)
 {
 	if (!qp->ending) {
 		qp->has_status_news = false;
-	} else if (qp->base.status || !has_message) {
+	} else if (qp->base.status || !is_readable) {
 		qp->base.status = qp->ending;
 		qp->has_status_news = false;
 		deactivate(qp);
@@ -301,9 +342,9 @@ static __noinline int poll_all(struct ring_set *set, struct shunt_hca_qp **ready
 	int found = 0;
 
 	list_for_each_entry_safe(qp, next, &set->active, active) {
-		bool has_message = ring_has_news(&qp->rx);
+		bool is_readable = has_message(qp);
 
-		if (!has_message && !qp->has_status_news)
+		if (!is_readable && !qp->has_status_news)
 			continue;
 		if (found == max) {
 			/* Starts here next time, so that no QP starves. */
@@ -311,7 +352,7 @@ static __noinline int poll_all(struct ring_set *set, struct shunt_hca_qp **ready
 			break;
 		}
 		if (qp->has_status_news)
-			take_status_news(qp, has_message);
+			take_status_news(qp, is_readable);
 		ready[found++] = &qp->base;
 	}
 	if (set->nr_active > ALWAYS_ACTIVE) {
@@ -329,7 +370,7 @@ int ring_set_poll(struct ring_set *set, struct shunt_hca_qp **ready, int max)
 	if (set->nr_active != 1 || unlikely(only->has_status_news))
 		return poll_all(set, ready, max);
 	ready[0] = &only->base;
-	return ring_has_news(&only->rx);
+	return has_message(only);
 }
 
 static bool room_has_returned(struct ring_qp *qp)
@@ -354,7 +395,7 @@ int ring_set_arm(struct ring_set *set)
 	if (result)
 		return result;
 	list_for_each_entry(qp, &set->active, active)
-		qp->tail_at_sweep = qp->rx.tail;
+		qp->streak_at_sweep = qp->streak;
 	park_idle(set);
 	return set->nr_active ? -EBUSY : 0;
 }

@@ -8,7 +8,7 @@
 
 #include <shunt/plugin.h>
 
-#include "hca/common/ring.h"
+#include "hca/common/shuttle.h"
 #include "util/list.h"
 
 struct ring_qp;
@@ -30,6 +30,7 @@ struct ring_qp {
 	struct shunt_hca_qp base;
 	struct list_head active;
 	struct ring_consumer rx;
+	struct shuttle shuttle;
 	/* Messages received since it was last parked. */
 	uint32_t streak;
 	/* The status has changed, or will once `rx` is empty, and poll has yet to say so. */
@@ -41,7 +42,7 @@ struct ring_qp {
 	uint32_t unfenced_watch;
 	/* The status to take once `rx` is empty, or 0. */
 	int32_t ending;
-	uint64_t tail_at_sweep;
+	uint32_t streak_at_sweep;
 	struct list_head starved;
 	struct ring_set *set;
 	size_t ring_bytes;
@@ -60,8 +61,11 @@ int ring_set_arm(struct ring_set *set);
 
 /* Each direction has an area of RING_CONTROL_BYTES + `ring_bytes`; see ring_producer_init(). */
 void ring_qp_init(struct ring_qp *qp, struct ring_set *set, size_t ring_bytes);
-/* Connects it. The plug-in unmaps the areas after ring_qp_destroy(). */
-void ring_qp_start(struct ring_qp *qp, void *tx_area, void *rx_area);
+/*
+ * Connects it. `order` is negative at one end and positive at the other, or 0 if they are the
+ * same. The plug-in unmaps the areas after ring_qp_destroy().
+ */
+void ring_qp_start(struct ring_qp *qp, void *tx_area, void *rx_area, int order);
 /* The peer has rung the bell. A spurious call does no harm. */
 void ring_qp_wake(struct ring_qp *qp);
 /* The peer has gone, or connecting has failed: the status follows the last message. */

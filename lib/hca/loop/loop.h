@@ -31,6 +31,8 @@ struct loop_qp {
 	struct shunt_loop_qp_out layout;
 	uint32_t handle;
 	uint32_t slot;
+	/* How our address compares with the peer's. */
+	int order;
 	struct loop_qp *next_in_slot;
 };
 

@@ -98,6 +98,7 @@ int loop_qp_connect(struct shunt_hca_qp *base, const struct shunt_qp_address *ad
 {
 	struct loop_qp *qp = to_loop_qp(base);
 	struct loop_address peer;
+	int error;
 
 	memcpy(&peer, address->bytes, sizeof(peer));
 	if (peer.magic != LOOP_MAGIC)
@@ -106,8 +107,11 @@ int loop_qp_connect(struct shunt_hca_qp *base, const struct shunt_qp_address *ad
 		return services->fail(-EPROTONOSUPPORT,
 				      "the peer's loop plug-in speaks version %u, and ours %u",
 				      peer.version, LOOP_VERSION);
-	return services->broker->ci_data_in(qp->worker->broker, qp->handle,
-					    SHUNT_BROKER_BLOB(peer.secret, SHUNT_LOOP_REVISION));
+	error = services->broker->ci_data_in(qp->worker->broker, qp->handle,
+					     SHUNT_BROKER_BLOB(peer.secret, SHUNT_LOOP_REVISION));
+	if (!error)
+		qp->order = memcmp(&qp->layout.address, &peer.secret, sizeof(peer.secret));
+	return error;
 }
 
 static int start_rings(struct loop_qp *qp)
@@ -122,7 +126,7 @@ static int start_rings(struct loop_qp *qp)
 		services->log(SHUNT_LOG_WARN, "a loop QP cannot connect: %s",
 			      services->last_error());
 	else
-		ring_qp_start(&qp->rings, qp->tx_area, qp->rx_area);
+		ring_qp_start(&qp->rings, qp->tx_area, qp->rx_area, qp->order);
 	return error;
 }
 

@@ -106,7 +106,7 @@ static void start_if_ready(struct shm_qp *qp)
 	if (order > 0)
 		close_socket(qp->worker, &qp->dialled);
 	list_del_init(&qp->connecting);
-	ring_qp_start(&qp->rings, qp->tx_area, qp->rx_area);
+	ring_qp_start(&qp->rings, qp->tx_area, qp->rx_area, order);
 }
 
 static struct shm_qp *find_greeted(struct shunt_hca_worker *worker, const struct shm_hello *hello)
