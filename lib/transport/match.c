@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Tag matching: wildcards, and the queue of unexpected messages. */
+/* Tag matching: the index of receives, and the queue of unexpected messages. */
 #include "transport/match.h"
 
 #include <stdlib.h>
@@ -12,6 +12,7 @@ _Static_assert(sizeof(struct unexpected) + 16 + 4 * sizeof(struct list_head) <= 
 
 int matcher_init(struct matcher *matcher)
 {
+	list_init(&matcher->fresh);
 	list_init(&matcher->masked);
 	list_init(&matcher->unexpected);
 	list_init(&matcher->spares);
@@ -39,22 +40,92 @@ static bool tags_match(uint64_t a, uint64_t b, uint64_t mask)
 	return !((a ^ b) & mask);
 }
 
-struct shunt_request *posted_find_among_all(struct matcher *matcher, const struct shunt_peer *peer,
-					    uint64_t tag)
+static struct hash_table *posted_table(struct matcher *matcher, const struct shunt_peer *peer)
 {
-	struct shunt_request *oldest = posted_find_exact(matcher, peer, tag);
-	struct shunt_request *request = posted_find_exact(matcher, NULL, tag);
+	return peer ? &matcher->directed : &matcher->any_source;
+}
+
+static uint64_t source_key(const struct shunt_peer *peer, uint64_t tag)
+{
+	return peer ? tag ^ peer->salt : tag;
+}
+
+static void index_oldest(struct matcher *matcher)
+{
+	struct shunt_request *request =
+		list_first_entry(&matcher->fresh, struct shunt_request, node.list);
+	struct shunt_peer *peer = request->peer;
+
+	list_del(&request->node.list);
+	request->state = RECV_INDEXED;
+	request->order = matcher->next_order++;
+	if (request->mask == SHUNT_TAG_EXACT)
+		hash_add(posted_table(matcher, peer), &request->node,
+			 source_key(peer, request->tag));
+	else
+		list_add_tail(&request->node.list, &matcher->masked);
+	matcher->nr_indexed++;
+	if (peer)
+		peer->nr_indexed++;
+}
+
+void posted_unindex(struct matcher *matcher, struct shunt_request *request)
+{
+	if (request->mask == SHUNT_TAG_EXACT)
+		hash_del(posted_table(matcher, request->peer), &request->node);
+	else
+		list_del(&request->node.list);
+	matcher->nr_indexed--;
+	if (request->peer)
+		request->peer->nr_indexed--;
+}
+
+static struct shunt_request *find_exact(struct matcher *matcher, const struct shunt_peer *peer,
+					uint64_t tag)
+{
+	struct hash_table *table = posted_table(matcher, peer);
+	struct shunt_request *request;
+	struct list_head *bucket;
+
+	if (!table->count)
+		return NULL;
+	bucket = hash_bucket(table, source_key(peer, tag));
+	list_for_each_entry(request, bucket, node.list)
+		if (request->tag == tag && request->peer == peer)
+			return request;
+	return NULL;
+}
+
+static struct shunt_request *find_indexed(struct matcher *matcher, const struct shunt_peer *peer,
+					  uint64_t tag)
+{
+	struct shunt_request *oldest = find_exact(matcher, peer, tag);
+	struct shunt_request *request = find_exact(matcher, NULL, tag);
 
 	if (request && (!oldest || request->order < oldest->order))
 		oldest = request;
 	list_for_each_entry(request, &matcher->masked, node.list) {
 		if (oldest && oldest->order < request->order)
 			break;
-		if (tags_match(request->tag, tag, request->mask) &&
-		    (!request->peer || request->peer == peer))
+		if (recv_fits(request, peer, tag))
 			return request;
 	}
 	return oldest;
+}
+
+struct shunt_request *posted_search(struct matcher *matcher, const struct shunt_peer *peer,
+				    uint64_t tag)
+{
+	struct shunt_request *request = find_indexed(matcher, peer, tag);
+
+	if (request)
+		return request;
+	for (; !list_empty(&matcher->fresh); index_oldest(matcher)) {
+		request = list_first_entry(&matcher->fresh, struct shunt_request, node.list);
+		if (recv_fits(request, peer, tag))
+			return request;
+	}
+	return NULL;
 }
 
 void posted_withdraw(struct matcher *matcher, struct shunt_request *request)
@@ -82,9 +153,11 @@ void posted_take_all(struct matcher *matcher, struct shunt_peer *peer, struct li
 {
 	struct hash_table *table = posted_table(matcher, peer);
 
-	if (!peer || peer->nr_posted)
+	while (!list_empty(&matcher->fresh))
+		index_oldest(matcher);
+	if (!peer || peer->nr_indexed)
 		take_from(matcher, &matcher->masked, peer, taken);
-	for (size_t i = 0; i < table->nr_buckets && (!peer || peer->nr_posted); i++)
+	for (size_t i = 0; i < table->nr_buckets && (!peer || peer->nr_indexed); i++)
 		take_from(matcher, &table->buckets[i], peer, taken);
 }
 

@@ -2,6 +2,9 @@
 /*
  * Tag matching: receives that wait for a message, and messages that wait for a receive. With a
  * full mask a match takes constant time; with any other, the queue is searched in order.
+ *
+ * Most messages match the oldest receive, so receives start in a plain queue. One is indexed only
+ * when a message has to look past it.
  */
 #ifndef TRANSPORT_MATCH_H
 #define TRANSPORT_MATCH_H
@@ -27,7 +30,10 @@ struct unexpected {
 };
 
 struct matcher {
-	/* Posted receives with a full mask, by source and tag, and by tag alone. */
+	/* Posted receives that are younger than all the indexed ones. */
+	struct list_head fresh;
+	uint64_t nr_indexed;
+	/* Indexed receives: with a full mask, by source and tag, and by tag alone; and the rest. */
 	struct hash_table directed, any_source;
 	struct list_head masked;
 	uint64_t next_order;
@@ -58,68 +64,45 @@ static inline uint64_t unexpected_tag(const struct unexpected *message)
 	return message->by_tag.key;
 }
 
-static __force_inline struct hash_table *posted_table(struct matcher *matcher,
-						      const struct shunt_peer *peer)
-{
-	return peer ? &matcher->directed : &matcher->any_source;
-}
-
-static __force_inline uint64_t source_key(const struct shunt_peer *peer, uint64_t tag)
-{
-	return peer ? tag ^ peer->salt : tag;
-}
-
 static __force_inline void posted_add(struct matcher *matcher, struct shunt_request *request)
 {
-	struct shunt_peer *peer = request->peer;
-
 	request->state = RECV_POSTED;
-	request->order = matcher->next_order++;
-	if (likely(request->mask == SHUNT_TAG_EXACT))
-		hash_add(posted_table(matcher, peer), &request->node,
-			 source_key(peer, request->tag));
-	else
-		list_add_tail(&request->node.list, &matcher->masked);
-	if (peer)
-		peer->nr_posted++;
+	list_add_tail(&request->node.list, &matcher->fresh);
 }
+
+void posted_unindex(struct matcher *matcher, struct shunt_request *request);
 
 static __force_inline void posted_del(struct matcher *matcher, struct shunt_request *request)
 {
-	if (likely(request->mask == SHUNT_TAG_EXACT))
-		hash_del(posted_table(matcher, request->peer), &request->node);
-	else
+	if (likely(request->state == RECV_POSTED))
 		list_del(&request->node.list);
-	if (request->peer)
-		request->peer->nr_posted--;
+	else
+		posted_unindex(matcher, request);
 }
 
-static __force_inline struct shunt_request *
-posted_find_exact(struct matcher *matcher, const struct shunt_peer *peer, uint64_t tag)
+static __force_inline bool recv_fits(const struct shunt_request *request,
+				     const struct shunt_peer *peer, uint64_t tag)
 {
-	struct list_head *bucket = hash_bucket(posted_table(matcher, peer), source_key(peer, tag));
-	struct shunt_request *request;
-
-	list_for_each_entry(request, bucket, node.list)
-		if (likely(request->tag == tag && request->peer == peer))
-			return request;
-	return NULL;
+	return !((request->tag ^ tag) & request->mask) && (request->peer == peer || !request->peer);
 }
 
-struct shunt_request *posted_find_among_all(struct matcher *matcher, const struct shunt_peer *peer,
-					    uint64_t tag);
+struct shunt_request *posted_search(struct matcher *matcher, const struct shunt_peer *peer,
+				    uint64_t tag);
 
 /* The oldest receive that a message fits, or NULL. */
 static __force_inline struct shunt_request *posted_find(struct matcher *matcher,
 							const struct shunt_peer *peer, uint64_t tag)
 {
-	if (likely(list_empty(&matcher->masked))) {
-		if (!matcher->any_source.count)
-			return posted_find_exact(matcher, peer, tag);
-		if (!peer->nr_posted)
-			return posted_find_exact(matcher, NULL, tag);
+	struct shunt_request *oldest =
+		list_first_entry(&matcher->fresh, struct shunt_request, node.list);
+
+	if (likely(!matcher->nr_indexed)) {
+		if (unlikely(list_empty(&matcher->fresh)))
+			return NULL;
+		if (likely(recv_fits(oldest, peer, tag)))
+			return oldest;
 	}
-	return posted_find_among_all(matcher, peer, tag);
+	return posted_search(matcher, peer, tag);
 }
 
 /* Takes a receive out unmatched, and makes it ready to complete. */

@@ -101,27 +101,27 @@ bool messages_flush(struct shunt_peer *peer)
 	return queue->first != first;
 }
 
-static __force_inline struct wire_header expected_header(const struct shunt_peer *peer,
-							 enum wire_type type)
+static __force_inline uint64_t expected_header(const struct shunt_peer *peer, enum wire_type type)
 {
-	return (struct wire_header){ type, peer->rails[0].epoch, peer->rx_sequence };
+	return wire_header_word(type, peer->rails[0].epoch, peer->rx_sequence);
 }
 
 static __noinline int dispatch(struct shunt_peer *peer, const void *message, uint32_t length)
 {
 	const struct message_type *type;
-	struct wire_header header, expected;
+	uint64_t header;
+	uint16_t type_number;
 	struct arrival arrival;
 
 	if (peer->ending == -EPROTO || peer->ending == -ENOMEM)
 		return peer->ending;
 	if (length < sizeof(header))
 		return peer_violation(peer, "a message with no header");
-	copy_words(&header, message, sizeof(header));
-	expected = expected_header(peer, header.type);
-	if (header.type >= WIRE_NR_TYPES || memcmp(&header, &expected, sizeof(header)) != 0)
+	header = READ_ONCE(*(const uint64_t *)message);
+	type_number = header;
+	if (type_number >= WIRE_NR_TYPES || header != expected_header(peer, type_number))
 		return peer_violation(peer, "a message that is unknown or out of sequence");
-	type = &message_types[header.type];
+	type = &message_types[type_number];
 	if (type->has_payload ? length < type->size : length != type->size)
 		return peer_violation(peer, "a message of the wrong length");
 	copy_words(&arrival.fixed, message, type->size);
@@ -133,10 +133,8 @@ static __noinline int dispatch(struct shunt_peer *peer, const void *message, uin
 static __force_inline bool is_next_short_eager(const struct shunt_peer *peer,
 					       const struct wire_eager *message, uint32_t length)
 {
-	struct wire_header expected = expected_header(peer, WIRE_EAGER);
-
 	return length - sizeof(*message) <= COPY_INLINE_BYTES &&
-	       !memcmp(&message->header, &expected, sizeof(expected));
+	       READ_ONCE(*(const uint64_t *)message) == expected_header(peer, WIRE_EAGER);
 }
 
 /* Returns the number handled, or -EAGAIN if the first must be tried again. */

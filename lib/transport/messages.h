@@ -29,7 +29,7 @@ static __force_inline void message_commit(struct shunt_peer *peer, struct wire_h
 {
 	struct rail *rail = &peer->rails[0];
 
-	*header = (struct wire_header){ type, rail->epoch, peer->tx_sequence++ };
+	*(uint64_t *)header = wire_header_word(type, rail->epoch, peer->tx_sequence++);
 	rail->ops->commit(rail->qp, length);
 }
 

@@ -59,12 +59,12 @@ struct shunt_peer {
 	/* What its messages have given back of ours since we last told it. */
 	uint64_t rx_credit;
 	uint64_t unexpected_bytes;
-	uint64_t salt;
-	uint32_t nr_posted;
 	/* As shunt_peer_status() returns it. */
 	int32_t status;
-
 	enum peer_phase phase;
+
+	/* Mixed into the keys of its receives and messages, and the number of those receives. */
+	uint64_t salt, nr_indexed;
 	/* It is gone, with this status, but its last messages are still to be read. */
 	int32_t ending;
 	/* Its whole limit. */

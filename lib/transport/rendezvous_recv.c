@@ -240,7 +240,7 @@ bool recv_read_from_stalled(struct shunt_peer *peer)
 
 void recv_cancel(struct shunt_request *request)
 {
-	if (request->state == RECV_POSTED) {
+	if (request->state == RECV_POSTED || request->state == RECV_INDEXED) {
 		posted_withdraw(&request->worker->matcher, request);
 		request_fail(request, fail(-ECANCELED, "the receive was cancelled"));
 	} else if (!request->transfer.held) {

@@ -260,6 +260,7 @@ static const char *waits_for(const struct shunt_request *request)
 	case REQUEST_LANDING:
 		return "a copy on the GPU";
 	case RECV_POSTED:
+	case RECV_INDEXED:
 		return posted_waits_for(request);
 	case RECV_ASKED:
 		return "the GPU work that the send was ordered behind";

@@ -30,6 +30,7 @@ enum request_state {
 
 	/* In the matcher. */
 	RECV_POSTED,
+	RECV_INDEXED,
 	/* worker->deferred: matched, and waits for the user's GPU work or for room on the GPU. */
 	RECV_DEFERRED,
 	/* peer->waiting: for READY, and for PIECE. */
@@ -80,8 +81,6 @@ struct shunt_request {
 	/* The buffer's until it is matched, and then the bytes to move. */
 	uint64_t length;
 	uint64_t sent_length;
-	/* Among posted receives. */
-	uint64_t order;
 	struct shunt_worker *worker;
 	/* Tells whether `peer` still is the one that it was. */
 	uint32_t peer_serial;
@@ -93,6 +92,8 @@ struct shunt_request {
 	bool is_special;
 	/* Its place in the pool, and how often that has had an id. */
 	uint32_t index, uses;
+	/* Its age among indexed receives. */
+	uint64_t order;
 	/* Why it failed, from malloc(); NULL if it did not. */
 	char *why;
 	struct transfer transfer;

@@ -52,6 +52,12 @@ struct wire_header {
 	uint32_t sequence;
 };
 
+/* A header as one word, which takes one store to write and one comparison to check. */
+static inline uint64_t wire_header_word(enum wire_type type, uint16_t epoch, uint32_t sequence)
+{
+	return type | (uint64_t)epoch << 16 | (uint64_t)sequence << 32;
+}
+
 struct wire_eager {
 	struct wire_header header;
 	uint64_t tag;

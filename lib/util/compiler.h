@@ -52,6 +52,16 @@ static inline void cpu_relax(void)
 #endif
 }
 
+static inline void prefetch_for_write(const void *address)
+{
+#ifdef __x86_64__
+	/* The builtin only reads, unless the whole build is for recent cores. */
+	__asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;

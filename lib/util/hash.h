@@ -26,12 +26,6 @@ static __force_inline struct list_head *hash_bucket(const struct hash_table *tab
 	return &table->buckets[key * 0x9e3779b97f4a7c15ull >> table->shift];
 }
 
-/* Whether the next hash_add() would grow it. */
-static __force_inline bool hash_is_full(const struct hash_table *table)
-{
-	return table->count == table->nr_buckets;
-}
-
 static __force_inline void hash_insert(struct hash_table *table, struct hash_node *node,
 				       uint64_t key)
 {
@@ -42,7 +36,7 @@ static __force_inline void hash_insert(struct hash_table *table, struct hash_nod
 
 static __force_inline void hash_add(struct hash_table *table, struct hash_node *node, uint64_t key)
 {
-	if (unlikely(hash_is_full(table)))
+	if (unlikely(table->count == table->nr_buckets))
 		hash_grow(table);
 	hash_insert(table, node, key);
 }

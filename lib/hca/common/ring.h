@@ -29,6 +29,8 @@
 /* The consumer returns room in steps of this much. */
 #define RING_CREDIT_BYTES (RING_HOT_BYTES / 4)
 
+#define RING_WRITE_AHEAD (16 * CACHE_LINE)
+
 #define RING_LENGTH_BITS 20
 /* In place of a length: the next record is at the start of the ring. */
 #define RING_WRAP ((1u << RING_LENGTH_BITS) - 1)
@@ -130,6 +132,9 @@ static __force_inline void ring_commit(struct ring_producer *ring, uint32_t leng
 			WRITE_ONCE(*line, 0);
 	}
 	ring->head = next;
+	/* Stores take their lines from the consumer one at a time; prefetches take many at once. */
+	if (likely(next + RING_WRITE_AHEAD < ring->limit))
+		prefetch_for_write(ring_line(ring->data, ring->mask, next + RING_WRITE_AHEAD));
 	/* Publishes the payload; pairs with the acquire in ring_next_length(). */
 	store_release(ring_line(ring->data, ring->mask, head), ring_stamp(head) | length);
 }

@@ -207,7 +207,8 @@ static __noinline void return_room(struct ring_qp *qp)
 }
 
 /* Returns the length field of the ring's next record if that is neither short nor absent. */
-static __force_inline uint32_t peek_short(struct ring_qp *qp, const void **message, uint32_t *length)
+static __force_inline uint32_t peek_short(struct ring_qp *qp, const void **message,
+					  uint32_t *length)
 {
 	uint64_t on_ring = ring_next_length(&qp->rx);
 	uint64_t on_shuttle = shuttle_length(&qp->shuttle, qp->rx.tail);

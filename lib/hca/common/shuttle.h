@@ -40,7 +40,8 @@ static inline void shuttle_init_unused(struct shuttle *shuttle)
 }
 
 /* Both ends name the same control page. The first has the first turn. */
-static inline void shuttle_init(struct shuttle *shuttle, struct ring_control *control, bool is_first)
+static inline void shuttle_init(struct shuttle *shuttle, struct ring_control *control,
+				bool is_first)
 {
 	*shuttle = (struct shuttle){
 		.line = control->shuttle,
