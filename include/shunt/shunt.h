@@ -87,6 +87,10 @@ struct shunt_worker_attr {
 	uint32_t reserved;
 };
 
+/*
+ * If the thread has a current CUDA context, this loads a small kernel into it, which waits for the
+ * work that the context holds.
+ */
 SHUNT_API int shunt_worker_create(struct shunt_context *context,
 				  const struct shunt_worker_attr *attr,
 				  struct shunt_worker **worker);

@@ -133,6 +133,8 @@ int shunt_worker_create(struct shunt_context *context, const struct shunt_worker
 		free_worker(worker);
 		return error;
 	}
+	if (!context->no_gpu)
+		memory_prepare_gpu();
 	pthread_mutex_lock(&context->workers_lock);
 	list_add_tail(&worker->node, &context->workers);
 	pthread_mutex_unlock(&context->workers_lock);

@@ -139,6 +139,7 @@ static void closed_peer_wakes_once_and_then_all_is_quiet(void **state)
 	assert_false(becomes_readable(&pair->a, 200));
 }
 
+/* A guest's CPU clock runs on while its emulator waits for a core, so it proves nothing there. */
 static uint64_t cpu_us(void)
 {
 	struct timespec used;
@@ -149,13 +150,13 @@ static uint64_t cpu_us(void)
 
 static void idle_wait_takes_under_a_hundredth_of_a_core(void **state)
 {
-	int idle_ms = test_is_long() || test_in_guest() ? 10000 : 1000;
+	int idle_ms = test_is_long() ? 10000 : 1000;
 	struct pair *pair = *state;
 	uint64_t word, began = cpu_us();
 	struct shunt_request *recv = start_recv(&pair->a, &word, 8, 1);
 
 	assert_result(shunt_wait(&recv, idle_ms, NULL), -ETIMEDOUT);
-	assert_in_range(cpu_us() - began, 0, idle_ms * 10);
+	assert_true(test_in_guest() || cpu_us() - began < idle_ms * 10u);
 }
 
 static int nr_cores;
@@ -190,7 +191,7 @@ static void pass_a_token(struct rank *rank)
 		if (!rank->number)
 			recv_pattern(&from, 8, lap);
 	}
-	require(cpu_us() - began < laps * (test_in_guest() ? 2000 : 200));
+	require(test_in_guest() || cpu_us() - began < laps * 200);
 }
 
 static void ranks_that_share_cores_give_them_up(void **state)
