@@ -22,6 +22,14 @@ extern "C" {
 #define SHUNT_CAP_KEYED_COPY (1ull << 5)
 /* For plug-ins: `copy` reads any address of the peer, with no key, if the system permits. */
 #define SHUNT_CAP_PLAIN_READ (1ull << 6)
+/* It reaches only processes on this host. */
+#define SHUNT_CAP_SAME_HOST (1ull << 7)
+/* For plug-ins: `read_start` brings a peer's registered memory straight into ours. */
+#define SHUNT_CAP_ASYNC_READ (1ull << 8)
+/* Registering pins memory: it is slow, counts against RLIMIT_MEMLOCK, and outlives a remapping. */
+#define SHUNT_CAP_PINS (1ull << 9)
+
+struct shunt_net_settings;
 
 struct shunt_device_info {
 	uint32_t size;
@@ -44,6 +52,12 @@ struct shunt_device_info {
 	uint32_t max_sge;
 	uint32_t max_inline;
 	uint32_t reserved;
+	/* The network interface that it sends through, if any. */
+	char interface[SHUNT_NAME_MAX];
+	/* For people: its addresses and the options in force, as "name=value ...". */
+	char details[256];
+	/* For plug-ins. Set before `query`, and valid until `close`. */
+	const struct shunt_net_settings *settings;
 };
 
 /* A field that is set takes the place of its environment variable. */
@@ -54,6 +68,15 @@ struct shunt_device_list_attr {
 	const char *plugins;
 	/* Folders searched before Shunt's own, colon-separated (SHUNT_PLUGIN_PATH). */
 	const char *plugin_path;
+	/* Interfaces, their IP addresses, and RDMA devices to use, comma-separated (SHUNT_NICS). */
+	const char *nics;
+	/* The TCP ports to listen on, as "FIRST-LAST" (SHUNT_PORTS). By default any. */
+	const char *ports;
+	/* Options for RDMA devices, as "NAME=VALUE,..." (SHUNT_RDMA). */
+	const char *rdma;
+	/* A peer whose host is silent this long is dead (SHUNT_PEER_TIMEOUT). By default 30. */
+	uint32_t peer_timeout_s;
+	uint32_t reserved2;
 };
 
 struct shunt_device_list;

@@ -49,6 +49,54 @@ struct shunt_local_ops {
 	int (*memory_map)(int fd, size_t length, void **address);
 };
 
+/* The user's choices, from the attributes or the environment. */
+struct shunt_net_settings {
+	/* Empty if unset. Shunt itself leaves out the devices that `nics` does not name. */
+	char nics[1024];
+	char rdma[256];
+	/* Both are 0 for any port. */
+	uint16_t first_port, last_port;
+	uint32_t peer_timeout_s;
+};
+
+/* IPv6, or IPv4 as ::ffff:a.b.c.d. */
+struct shunt_ip {
+	uint8_t bytes[16];
+};
+
+#define SHUNT_INTERFACE_IPS 4
+#define SHUNT_IP_TEXT_BYTES 46
+
+struct shunt_interface {
+	char name[SHUNT_NAME_MAX];
+	char bus_id[SHUNT_NAME_MAX];
+	uint32_t speed_mbps;
+	uint32_t is_loopback;
+	/* IPv4 first. A link-local IPv6 address is never among them. */
+	uint32_t nr_ips;
+	struct shunt_ip ips[SHUNT_INTERFACE_IPS];
+};
+
+/*
+ * Non-blocking TCP sockets, for `fd_close`. Connected ones have TCP_NODELAY, and keep-alives that
+ * break an idle connection once the other host has been silent for `peer_timeout_s`.
+ */
+struct shunt_inet_ops {
+	/* The chosen interfaces that are up and have an address, loopback last: their number. */
+	int (*interfaces)(const struct shunt_net_settings *settings,
+			  struct shunt_interface *interfaces, int max);
+	/* On every address if `ip` is NULL, and on a port of the user's range if `*port` is 0. */
+	int (*listen)(const struct shunt_net_settings *settings, const struct shunt_ip *ip,
+		      uint16_t *port);
+	/* The socket turns writable once it has connected or failed. `from` may be NULL. */
+	int (*dial)(const struct shunt_net_settings *settings, const struct shunt_ip *from,
+		    const struct shunt_ip *to, uint16_t port);
+	/* -EAGAIN if nobody waits. */
+	int (*accept)(const struct shunt_net_settings *settings, int listener);
+	/* Returns `text`. */
+	const char *(*format)(const struct shunt_ip *ip, char text[SHUNT_IP_TEXT_BYTES]);
+};
+
 struct shunt_services {
 	uint32_t size;
 	uint32_t reserved;
@@ -68,6 +116,7 @@ struct shunt_services {
 	void (*fd_close)(int fd);
 	const struct shunt_local_ops *local;
 	const struct shunt_broker_ops *broker;
+	const struct shunt_inet_ops *inet;
 };
 
 /* The plug-in defines these. */
@@ -134,6 +183,19 @@ struct shunt_copy {
 	uint64_t compare;
 };
 
+/* A read of the peer's registered memory into ours. It stays in place while it is pending. */
+struct shunt_read {
+	void *local;
+	uint64_t length;
+	uint64_t lkey;
+	uint64_t remote;
+	uint64_t rkey;
+	/* -EINPROGRESS; then 0, or an error after which the QP may be broken. */
+	int32_t status;
+	uint32_t reserved;
+	uint64_t for_plugin[4];
+};
+
 /*
  * Messages in place: reliable, ordered, 8-byte aligned. A received message lies in memory that a
  * hostile peer can still change, so read each field once.
@@ -189,6 +251,23 @@ struct shunt_message_ops {
 	 * peer is gone.
 	 */
 	int (*copy)(struct shunt_hca_qp *qp, const struct shunt_copy *copy);
+
+	/*
+	 * With SHUNT_CAP_ASYNC_READ: starts a read of any length, or gives -EAGAIN, which clears as
+	 * a failed `reserve` does. A QP's reads end in order, inside `poll`, `peek` or `release`,
+	 * and `poll` and `arm` count an end as news of the QP. `qp_destroy` drops those that are
+	 * pending.
+	 */
+	int (*read_start)(struct shunt_hca_qp *qp, struct shunt_read *read);
+	/* Ends it soon, whatever the peer's process does; with -ECANCELED unless it was complete.
+	 */
+	void (*read_cancel)(struct shunt_hca_qp *qp, struct shunt_read *read);
+
+	/*
+	 * NULL if a committed message needs nothing more of this end. Otherwise nonzero while
+	 * `qp_destroy` might lose one; `poll` moves them on.
+	 */
+	int (*qp_has_unsent)(struct shunt_hca_qp *qp);
 };
 
 /* struct shunt_qp_attr, with the plug-in's own objects. Only `srq` may be NULL. */
@@ -266,7 +345,7 @@ struct shunt_plugin {
 	int (*open)(const struct shunt_device_info *info, struct shunt_hca **hca);
 	void (*close)(struct shunt_hca *hca);
 
-	/* NULL in a message plug-in without SHUNT_CAP_KEYED_COPY: Shunt then checks keys itself. */
+	/* May be NULL in a message plug-in with neither KEYED_COPY nor ASYNC_READ. */
 	int (*pd_create)(struct shunt_hca *hca, struct shunt_hca_pd **pd);
 	void (*pd_destroy)(struct shunt_hca_pd *pd);
 	int (*mr_register)(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr *attr,

@@ -37,6 +37,17 @@ struct shunt_context_attr {
 	const char *plugin_path;
 	/* The memory that one peer's unmatched messages may hold (SHUNT_UNEXPECTED_BYTES). */
 	uint64_t unexpected_bytes;
+	/* A folder through which containers on one host reach each other (SHUNT_SOCKET_DIR). */
+	const char *socket_dir;
+	/* Interfaces, their IP addresses, and RDMA devices to use, comma-separated (SHUNT_NICS). */
+	const char *nics;
+	/* The TCP ports to listen on, as "FIRST-LAST" (SHUNT_PORTS). By default any. */
+	const char *ports;
+	/* Options for RDMA devices, as "NAME=VALUE,..." (SHUNT_RDMA). */
+	const char *rdma;
+	/* A peer whose host is silent this long is dead (SHUNT_PEER_TIMEOUT). By default 30. */
+	uint32_t peer_timeout_s;
+	uint32_t reserved;
 };
 
 SHUNT_API int shunt_context_create(const struct shunt_context_attr *attr,
@@ -158,6 +169,34 @@ SHUNT_API int shunt_worker_address(struct shunt_worker *worker, struct shunt_add
  */
 SHUNT_API int shunt_connect(struct shunt_worker *worker, const void *address, size_t length,
 			    struct shunt_peer **peer);
+
+/* Let anyone who reaches the port connect. */
+#define SHUNT_SECRET_NONE (1u << 0)
+
+/* What both ends of a connection by host and port must know. */
+struct shunt_secret_attr {
+	uint32_t size;
+	uint32_t flags;
+	const char *secret;
+	/* A file that holds it instead (SHUNT_SECRET_FILE). */
+	const char *secret_file;
+};
+
+/*
+ * Also takes connections at `host_port`: "HOST:PORT", "[IPV6]:PORT", or ":PORT" for all
+ * addresses. Returns the port, which the system picks if PORT is 0. Beyond loopback it needs a
+ * secret, or SHUNT_SECRET_NONE.
+ */
+SHUNT_API int shunt_listen(struct shunt_worker *worker, const char *host_port,
+			   const struct shunt_secret_attr *attr);
+
+/*
+ * Asks the worker that listens at `host_port` for its address, then does as shunt_connect(). Until
+ * that worker answers, or is there at all, this makes progress and waits, up to the timeout.
+ */
+SHUNT_API int shunt_connect_host(struct shunt_worker *worker, const char *host_port,
+				 const struct shunt_secret_attr *attr, int timeout_ms,
+				 struct shunt_peer **peer);
 
 /*
  * 0 when connected, -EINPROGRESS while connecting, -ENOTCONN once the peer has closed,

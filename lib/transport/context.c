@@ -92,6 +92,10 @@ static int find_devices(struct shunt_context *context, const struct shunt_contex
 		.size = sizeof(list_attr),
 		.plugins = attr->plugins,
 		.plugin_path = attr->plugin_path,
+		.nics = attr->nics,
+		.ports = attr->ports,
+		.rdma = attr->rdma,
+		.peer_timeout_s = attr->peer_timeout_s,
 	};
 	int error = shunt_device_list_create(&list_attr, &context->list);
 

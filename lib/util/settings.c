@@ -20,6 +20,11 @@ const char *setting_text(const char *name)
 	return text && *text ? text : NULL;
 }
 
+const char *setting_or_field(const char *name, const char *field)
+{
+	return field ?: setting_text(name) ?: "";
+}
+
 int setting_choice(const char *name, const char *const *choices, int fallback)
 {
 	const char *text = setting_text(name);

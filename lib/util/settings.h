@@ -17,6 +17,9 @@ int setting_choice(const char *name, const char *const *choices, int fallback);
 /* 1 or 0, from on/off, yes/no, true/false or 1/0. */
 int setting_switch(const char *name, bool fallback);
 
+/* The field if it is set, or else the variable, or else "". */
+const char *setting_or_field(const char *name, const char *field);
+
 /* A number with an optional K, M or G. `*bytes` is left alone if the variable is unset. */
 int setting_bytes(const char *name, uint64_t *bytes);
 

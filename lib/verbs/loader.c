@@ -2,7 +2,6 @@
 /* The device list: finding plug-in files, choosing among them, and recording each choice. */
 #include "verbs/loader.h"
 
-#include <ctype.h>
 #include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
@@ -11,9 +10,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "link/inet.h"
 #include "util/list.h"
 #include "util/log.h"
 #include "util/settings.h"
+#include "util/words.h"
+#include "verbs/net_settings.h"
 #include "verbs/plugin_file.h"
 
 #define FILE_PREFIX "shunt-"
@@ -41,12 +43,7 @@ struct shunt_device_list {
 	int nr_devices;
 	struct listed_device *devices;
 	struct list_head candidates;
-};
-
-/* A piece of a longer string. */
-struct word {
-	const char *start;
-	int length;
+	struct shunt_net_settings settings;
 };
 
 static char own_folder[PATH_MAX];
@@ -75,40 +72,6 @@ __printf(3, 4) static void append(char *text, size_t size, const char *format, .
 	va_start(args, format);
 	vsnprintf(text + used, size - used, format, args);
 	va_end(args);
-}
-
-/* Takes the next word that is not blank from `*rest`, without the spaces around it. */
-static bool next_word(const char **rest, char separator, struct word *word)
-{
-	const char *start = *rest, *end;
-
-	while (*start == separator || isspace((unsigned char)*start))
-		start++;
-	end = *rest = strchrnul(start, separator);
-	while (end > start && isspace((unsigned char)end[-1]))
-		end--;
-	word->start = start;
-	word->length = end - start;
-	return word->length;
-}
-
-static bool word_is(const struct word *word, const char *name)
-{
-	return !strncmp(word->start, name, word->length) && !name[word->length];
-}
-
-/* A choice that names nothing limits nothing. */
-static bool is_chosen(const char *chosen, const char *name)
-{
-	struct word word;
-	bool limited = false;
-
-	while (next_word(&chosen, ',', &word)) {
-		if (word_is(&word, name))
-			return true;
-		limited = true;
-	}
-	return !limited;
 }
 
 static struct candidate *find_candidate(struct shunt_device_list *list, const struct word *name,
@@ -156,6 +119,15 @@ static int add_device(struct shunt_device_list *list, const struct listed_device
 	return 0;
 }
 
+/* A device that reaches only this host is on no network, and is never left out. */
+static bool is_nic_chosen(const struct shunt_net_settings *settings,
+			  const struct shunt_device_info *info)
+{
+	return info->caps & SHUNT_CAP_SAME_HOST || !(info->caps & SHUNT_CAP_CONNECTS) ||
+	       is_chosen(settings->nics, info->name) ||
+	       (info->interface[0] && inet_interface_is_chosen(settings, info->interface));
+}
+
 static int add_devices(struct shunt_device_list *list, struct candidate *candidate,
 		       const char *path)
 {
@@ -164,8 +136,11 @@ static int add_devices(struct shunt_device_list *list, struct candidate *candida
 	int found = 0, failed = 0;
 
 	for (int i = 0; i < MAX_DEVICES_PER_PLUGIN && failed < MAX_FAILED_QUERIES; i++) {
-		int error = plugin_file_query(&candidate->file, i, &device.info);
+		int error = plugin_file_query(&candidate->file, i, &list->settings, &device.info);
 
+		if (!error && !is_nic_chosen(&list->settings, &device.info))
+			error = fail(-ENXIO, "SHUNT_NICS is '%.200s', which leaves out its devices",
+				     list->settings.nics);
 		if (!error) {
 			if (add_device(list, &device))
 				return -ENOMEM;
@@ -180,7 +155,7 @@ static int add_devices(struct shunt_device_list *list, struct candidate *candida
 			       shunt_last_error());
 		if (error == -ENODEV)
 			break;
-		failed++;
+		failed += error != -ENXIO;
 	}
 	if (!found) {
 		skip(candidate, "%s (%s)", reasons, path);
@@ -295,13 +270,6 @@ static int search(struct shunt_device_list *list, const char *folders, const cha
 	return error ? error : report_unknown_names(list, chosen);
 }
 
-static const char *choice(const char *field, const char *variable)
-{
-	const char *text = field ? field : setting_text(variable);
-
-	return text ? text : "";
-}
-
 int shunt_device_list_create(const struct shunt_device_list_attr *user_attr,
 			     struct shunt_device_list **result)
 {
@@ -322,8 +290,13 @@ int shunt_device_list_create(const struct shunt_device_list_attr *user_attr,
 	list->holders = 1;
 	list_init(&list->candidates);
 
-	error = search(list, choice(attr.plugin_path, "SHUNT_PLUGIN_PATH"),
-		       choice(attr.plugins, "SHUNT_PLUGINS"));
+	error = net_settings_read(&attr, &list->settings);
+	if (error) {
+		free(list);
+		return error;
+	}
+	error = search(list, setting_or_field("SHUNT_PLUGIN_PATH", attr.plugin_path),
+		       setting_or_field("SHUNT_PLUGINS", attr.plugins));
 	if (error) {
 		shunt_device_list_destroy(list);
 		return fail(error, "no memory for the device list");
@@ -356,6 +329,11 @@ const struct shunt_device_info *shunt_device_list_get(const struct shunt_device_
 						      int index)
 {
 	return list && index >= 0 && index < list->nr_devices ? &list->devices[index].info : NULL;
+}
+
+const struct shunt_net_settings *device_list_settings(const struct shunt_device_list *list)
+{
+	return &list->settings;
 }
 
 const struct shunt_plugin *device_list_plugin(const struct shunt_device_list *list, int index)

@@ -8,6 +8,8 @@
 /* The plug-in behind shunt_device_list_get(list, index). It stays loaded while the list lives. */
 const struct shunt_plugin *device_list_plugin(const struct shunt_device_list *list, int index);
 
+const struct shunt_net_settings *device_list_settings(const struct shunt_device_list *list);
+
 /* Keeps the list alive until one more shunt_device_list_destroy(). */
 void device_list_hold(struct shunt_device_list *list);
 

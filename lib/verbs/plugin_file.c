@@ -13,6 +13,7 @@
 
 #include "broker/client.h"
 #include "hca/common/soft_verbs.h"
+#include "link/inet.h"
 #include "link/local.h"
 #include "util/fork.h"
 #include "util/log.h"
@@ -31,6 +32,7 @@ static const struct shunt_services services = {
 	.fd_close = fd_close,
 	.local = &local_ops,
 	.broker = &broker_ops,
+	.inet = &inet_ops,
 };
 
 /*
@@ -262,12 +264,13 @@ void plugin_file_close(struct plugin_file *file)
 	dlclose(file->handle);
 }
 
-int plugin_file_query(const struct plugin_file *file, int index, struct shunt_device_info *info)
+int plugin_file_query(const struct plugin_file *file, int index,
+		      const struct shunt_net_settings *settings, struct shunt_device_info *info)
 {
 	const struct shunt_plugin *plugin = file->plugin;
 	int error;
 
-	*info = (struct shunt_device_info){ .size = sizeof(*info) };
+	*info = (struct shunt_device_info){ .size = sizeof(*info), .settings = settings };
 	forget_error();
 	pthread_mutex_lock(&load_lock);
 	error = plugin->query(index, info);
@@ -278,6 +281,8 @@ int plugin_file_query(const struct plugin_file *file, int index, struct shunt_de
 	info->size = sizeof(*info);
 	info->name[sizeof(info->name) - 1] = 0;
 	info->bus_id[sizeof(info->bus_id) - 1] = 0;
+	info->interface[sizeof(info->interface) - 1] = 0;
+	info->details[sizeof(info->details) - 1] = 0;
 	snprintf(info->plugin, sizeof(info->plugin), "%s", plugin->name);
 	if (!info->name[0])
 		return fail(-EINVAL, "its device number %d has no name", index);

@@ -14,6 +14,7 @@ int plugin_file_open(const char *path, const char *name, struct plugin_file *fil
 void plugin_file_close(struct plugin_file *file);
 
 /* Describes device number `index`, if the plug-in has the calls that its capabilities need. */
-int plugin_file_query(const struct plugin_file *file, int index, struct shunt_device_info *info);
+int plugin_file_query(const struct plugin_file *file, int index,
+		      const struct shunt_net_settings *settings, struct shunt_device_info *info);
 
 #endif

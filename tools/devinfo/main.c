@@ -25,6 +25,9 @@ static const struct flag capabilities[] = {
 	{ SHUNT_CAP_ORDERED, "ordered" },
 	{ SHUNT_CAP_KEYED_COPY, "keyed_copy" },
 	{ SHUNT_CAP_PLAIN_READ, "plain_read" },
+	{ SHUNT_CAP_SAME_HOST, "same_host" },
+	{ SHUNT_CAP_ASYNC_READ, "async_read" },
+	{ SHUNT_CAP_PINS, "pins" },
 	{ 0 },
 };
 

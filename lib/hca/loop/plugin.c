@@ -34,8 +34,8 @@ static int loop_query(int index, struct shunt_device_info *info)
 		return error;
 	memcpy(info->name, hca.name, sizeof(info->name));
 	info->priority = LOOP_PRIORITY;
-	info->caps =
-		SHUNT_CAP_CONNECTS | SHUNT_CAP_ATOMICS | SHUNT_CAP_ORDERED | SHUNT_CAP_KEYED_COPY;
+	info->caps = SHUNT_CAP_SAME_HOST | SHUNT_CAP_PINS | SHUNT_CAP_CONNECTS | SHUNT_CAP_ATOMICS |
+		     SHUNT_CAP_ORDERED | SHUNT_CAP_KEYED_COPY;
 	info->memory_kinds = 1u << SHUNT_MEMORY_HOST | 1u << SHUNT_MEMORY_PINNED;
 	info->ports = 1;
 	return 0;

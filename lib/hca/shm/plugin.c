@@ -200,7 +200,7 @@ static int shm_query(int index, struct shunt_device_info *info)
 	snprintf(info->name, sizeof(info->name), "shm0");
 	info->priority = SHM_PRIORITY;
 	info->caps = SHUNT_CAP_CONNECTS | SHUNT_CAP_NEEDS_TARGET_PROGRESS | SHUNT_CAP_ORDERED |
-		     SHUNT_CAP_PEERS_MAY_MAP | SHUNT_CAP_PLAIN_READ;
+		     SHUNT_CAP_PEERS_MAY_MAP | SHUNT_CAP_PLAIN_READ | SHUNT_CAP_SAME_HOST;
 	info->memory_kinds = 1u << SHUNT_MEMORY_HOST | 1u << SHUNT_MEMORY_PINNED;
 	info->ports = 1;
 	return 0;

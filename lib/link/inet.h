@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* IP addresses, interfaces and TCP sockets. struct shunt_inet_ops has most calls' contracts. */
+#ifndef LINK_INET_H
+#define LINK_INET_H
+
+#include <shunt/plugin.h>
+#include <sys/socket.h>
+
+#include "util/compiler.h"
+
+#define MAX_INTERFACES 64
+
+/* interfaces.c */
+
+bool ip_is_v4(const struct shunt_ip *ip);
+bool ip_is_loopback(const struct shunt_ip *ip);
+const char *ip_format(const struct shunt_ip *ip, char text[SHUNT_IP_TEXT_BYTES]);
+/* False for another family. `port` may be NULL. */
+bool ip_from_socket_address(const struct sockaddr *address, struct shunt_ip *ip, uint16_t *port);
+
+int inet_interfaces(const struct shunt_net_settings *settings, struct shunt_interface *interfaces,
+		    int max);
+/* Whether SHUNT_NICS names it, or one of its addresses, or nothing at all. */
+bool inet_interface_is_chosen(const struct shunt_net_settings *settings, const char *name);
+
+/* inet.c */
+
+int inet_listen(const struct shunt_net_settings *settings, const struct shunt_ip *ip,
+		uint16_t *port);
+int inet_dial(const struct shunt_net_settings *settings, const struct shunt_ip *from,
+	      const struct shunt_ip *to, uint16_t port);
+int inet_accept(const struct shunt_net_settings *settings, int listener);
+
+extern const struct shunt_inet_ops inet_ops;
+
+#endif
