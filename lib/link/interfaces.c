@@ -99,7 +99,7 @@ static void describe_hardware(struct shunt_interface *interface)
 static void add_ip(struct shunt_interface *interface, const struct shunt_ip *ip)
 {
 	/* Many IPv4 addresses must leave room for one of IPv6. */
-	if (interface->nr_ips < SHUNT_INTERFACE_IPS - ip_is_v4(ip))
+	if (interface->nr_ips < SHUNT_INTERFACE_IPS - (uint32_t)ip_is_v4(ip))
 		interface->ips[interface->nr_ips++] = *ip;
 }
 
