@@ -296,6 +296,7 @@ int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsig
 	const uint64_t *to = arguments[0], *from = arguments[1], *word = arguments[2];
 	const uint64_t *value = arguments[3], unit = *(uint32_t *)arguments[4];
 	struct op copy = { .kind = OP_COPY, .to = *to, .from = *from, .value = block_x * unit };
+	struct op store = { .kind = OP_STORE, .to = *word, .value = *value };
 
 	ENTER(NEEDS_CONTEXT);
 	/* The driver would load it now, and block. */
@@ -307,9 +308,7 @@ int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsig
 		driver_fault = CUDA_FIRST_FAULT;
 	WRITE_ONCE(copy_count, copy_count + 1);
 	WRITE_ONCE(launch_count, launch_count + 1);
-	return enqueue(stream, copy) ?:
-				       enqueue(stream,
-					       (struct op){ .kind = OP_STORE, .to = *word, .value = *value });
+	return enqueue(stream, copy) ?: enqueue(stream, store);
 }
 
 int cuStreamWaitEvent(void *stream, void *event, unsigned int flags)

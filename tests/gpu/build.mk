@@ -7,15 +7,15 @@ CUDA_DOUBLE := $(O)/cuda-double/libcuda.so.1
 GPU_SUPPORT := $(call objects,tests/gpu/driver.c tests/gpu/runner.c) $(SUPPORT_OBJECTS)
 GPU_PAIR := $(call objects,tests/gpu/pair.c tests/gpu/transfer.c)
 # In the order of running: the last test of the last one kills a process.
-GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory transfers ordering)
+GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue transfers ordering)
 HAVE_NVCC := $(shell command -v $(NVCC))
 NVCC_TESTS := $(if $(HAVE_NVCC),$(O)/tests/gpu-runtime)
 
 $(CUDA_DOUBLE): $(call objects,$(wildcard tests/cuda_double/*.c))
 	$(call quiet,LINK) $(LINK) -shared -Wl,-soname,libcuda.so.1,-z,defs $^ -o $@
 
-$(O)/tests/gpu-memory: $(call objects,tests/gpu/test_memory.c) $(GPU_SUPPORT) $(MEMORY_OBJECTS) \
-		| $(CUDA_DOUBLE)
+$(O)/tests/gpu-memory $(O)/tests/gpu-queue: $(O)/tests/gpu-%: $(O)/obj/tests/gpu/test_%.o \
+		$(GPU_SUPPORT) $(MEMORY_OBJECTS) | $(CUDA_DOUBLE)
 	$(call quiet,LINK) $(LINK) $^ -ldl -o $@
 
 $(O)/tests/gpu-transfers $(O)/tests/gpu-ordering: $(O)/tests/gpu-%: $(O)/obj/tests/gpu/test_%.o \
