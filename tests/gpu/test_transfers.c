@@ -240,6 +240,7 @@ static void short_messages_take_one_mapping_and_one_kernel(int rank, int socket)
 		transfer(&end, &chunks, CHUNK_BYTES - 4, 8);
 	}
 	require(controls->imports() == (rank ? 3 : 0) && controls->copies() == (rank ? 15 : 0));
+	require(controls->launches() == controls->copies());
 	end_leave(&end);
 }
 
