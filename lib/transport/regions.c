@@ -102,8 +102,7 @@ static void drop_oldest_exports(struct shunt_peer *peer)
 	struct export *export, *next;
 
 	list_for_each_entry_safe(export, next, &regions->exports_by_age, by_age)
-		if (regions->exports.count < kept ||
-		    (!drop_export(export) && !export->users))
+		if (regions->exports.count < kept || (!drop_export(export) && !export->users))
 			break;
 }
 

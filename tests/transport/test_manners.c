@@ -111,6 +111,9 @@ static void environment_is_read_only_while_a_context_is_created(void **state)
 	run_in_child(work_with_a_poisoned_environment, NULL);
 }
 
+/* Set beforehand, because test_count() reads the environment. */
+static size_t transfers_per_thread;
+
 static void *drive_two_workers(void *context)
 {
 	struct pair pair = { { .context = context }, { .context = context } };
@@ -121,7 +124,7 @@ static void *drive_two_workers(void *context)
 	require(!shunt_worker_address(pair.b.worker, &pair.b.address));
 	pair.a.peer = end_dial(&pair.a, &pair.b.address);
 	pair.b.peer = end_dial(&pair.b, &pair.a.address);
-	for (size_t i = 0; i < test_count(100, 2000); i++)
+	for (size_t i = 0; i < transfers_per_thread; i++)
 		transfer(&pair, 70000, i & 1);
 	shunt_worker_destroy(pair.a.worker);
 	shunt_worker_destroy(pair.b.worker);
@@ -134,6 +137,7 @@ static void threads_share_a_context_while_the_environment_changes(void **state)
 	struct end end;
 	char name[32];
 
+	transfers_per_thread = test_count(100, 2000);
 	end_open(&end, NULL);
 	for (int i = 0; i < 4; i++)
 		assert_ok(pthread_create(&threads[i], NULL, drive_two_workers, end.context));
