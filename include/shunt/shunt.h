@@ -19,6 +19,7 @@ struct shunt_context;
 struct shunt_worker;
 struct shunt_peer;
 struct shunt_request;
+struct shunt_registration;
 
 /* Contexts */
 
@@ -76,6 +77,28 @@ SHUNT_API int shunt_alloc(struct shunt_context *context, size_t length,
 			  const struct shunt_alloc_attr *attr, void **buffer);
 SHUNT_API int shunt_free(struct shunt_context *context, void *buffer);
 
+/* The memory is only sent from, and need not be writable. */
+#define SHUNT_REGISTER_READ_ONLY (1u << 0)
+
+struct shunt_register_attr {
+	uint32_t size;
+	uint32_t flags;
+};
+
+/*
+ * Promises that the memory stays in place until shunt_deregister(), so that devices which pin
+ * memory do so once, here, and not for each transfer. Ranges may overlap. A peer that is sent a
+ * part of the range through such a device can read all of it. Past RLIMIT_MEMLOCK this fails with
+ * -ENOMEM; the memory can be sent and received all the same.
+ */
+SHUNT_API int shunt_register(struct shunt_context *context, void *address, size_t length,
+			     const struct shunt_register_attr *attr,
+			     struct shunt_registration **registration);
+
+/* Fails with -EBUSY while a device uses the registration for a pending transfer. */
+SHUNT_API int shunt_deregister(struct shunt_context *context,
+			       struct shunt_registration *registration);
+
 struct shunt_gpu_info {
 	uint32_t size;
 	uint32_t reserved;
@@ -108,7 +131,7 @@ SHUNT_API int shunt_worker_create(struct shunt_context *context,
 
 /*
  * Frees the worker, its peers and its requests, abandoning those that are pending. Sends that
- * have completed can still be received.
+ * have completed can still be received: a device that still holds some gets 2 s to deliver them.
  */
 SHUNT_API void shunt_worker_destroy(struct shunt_worker *worker);
 
@@ -209,7 +232,8 @@ SHUNT_API int shunt_peer_status(struct shunt_peer *peer);
  * handle. The peer can still receive every send that completed. Requests that remain complete
  * with -ECANCELED; if transfers were among them the result is -ETIMEDOUT, and the peer is closed
  * all the same. Only with -EBUSY does the handle stay valid: the peer has stopped in the middle
- * of writing a buffer from shunt_alloc(), so try again once it runs or dies.
+ * of writing a buffer from shunt_alloc(), so try again once it runs or dies. A device that still
+ * holds completed sends gets at least 2 s to deliver them, or else the result is -ETIMEDOUT too.
  */
 SHUNT_API int shunt_peer_close(struct shunt_peer *peer, int timeout_ms);
 
@@ -226,6 +250,8 @@ enum shunt_protocol {
 	SHUNT_PROTOCOL_GPU_STAGED,
 	/* Copied out of or into a GPU through host memory. */
 	SHUNT_PROTOCOL_HOST_STAGED,
+	/* Read by the receiver's device, from one registered buffer straight into the other. */
+	SHUNT_PROTOCOL_READ,
 };
 
 SHUNT_API const char *shunt_protocol_name(enum shunt_protocol protocol);

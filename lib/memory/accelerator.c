@@ -89,6 +89,19 @@ int shunt_gpu_query(int gpu, struct shunt_gpu_info *info)
 	return error ? error : sized_write(info, &ours, sizeof(ours), "shunt_gpu_info");
 }
 
+int memory_identify(const void *address, struct memory_identity *identity)
+{
+	struct gpu_allocation allocation;
+	int error = accelerator->inspect(address, &allocation);
+
+	if (error)
+		return error;
+	if (!memory_on_gpu(&allocation.place))
+		return fail(-EFAULT, "the GPU buffer at %p has been freed", address);
+	*identity = (struct memory_identity){ allocation.base, allocation.length, allocation.id };
+	return 0;
+}
+
 /* The bytes from `address` to the end of its allocation, or at least `wanted`. */
 static size_t bytes_available(struct gpu_allocation *allocation, const char *address, size_t wanted)
 {

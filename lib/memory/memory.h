@@ -52,6 +52,17 @@ static inline bool memory_may_be_gpu(const void *address)
 /* Fails if a GPU buffer ends before `length`. */
 int memory_classify(const void *address, size_t length, struct memory_place *place);
 
+/* A GPU allocation, or one physical chunk of it. */
+struct memory_identity {
+	char *base;
+	uint64_t length;
+	/* Differs whenever the memory behind `base` does. */
+	uint64_t id;
+};
+
+/* For an address that has been GPU memory; fails if it is no longer. */
+int memory_identify(const void *address, struct memory_identity *identity);
+
 /* What a peer needs, beside a descriptor, to map a region. It travels as bytes. */
 struct memory_handle {
 	/* Never 0, and never used again in this process. */

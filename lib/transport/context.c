@@ -44,8 +44,9 @@ static int open_device(struct device *device)
 
 	if (!(device->info->caps & SHUNT_CAP_CONNECTS) || !device->plugin->messages)
 		return fail(-ENOTSUP, "it carries no messages between processes");
+	device->caps = device->info->caps;
 	error = device->plugin->open(device->info, &device->hca);
-	if (error || !(device->info->caps & SHUNT_CAP_KEYED_COPY))
+	if (error || !(device->caps & (SHUNT_CAP_KEYED_COPY | SHUNT_CAP_ASYNC_READ)))
 		return error;
 	error = device->plugin->pd_create(device->hca, &device->pd);
 	if (error)
@@ -67,7 +68,8 @@ static int open_devices(struct shunt_context *context)
 	const char *name, *why;
 
 	for (int i = 0; (info = shunt_device_list_get(context->list, i)); i++) {
-		struct device device = { info, device_list_plugin(context->list, i), NULL, NULL };
+		struct device device = { .info = info,
+					 .plugin = device_list_plugin(context->list, i) };
 		int error = context->nr_devices < MAX_PORTS ?
 				    open_device(&device) :
 				    fail(-ENOSPC, "a context takes only %d devices", MAX_PORTS);
@@ -129,6 +131,7 @@ int shunt_context_create(const struct shunt_context_attr *given, struct shunt_co
 	context->generation = fork_generation;
 	pthread_mutex_init(&context->workers_lock, NULL);
 	list_init(&context->workers);
+	registry_init(&context->registry);
 	memory_attach();
 	*created = context;
 	return 0;
@@ -142,6 +145,7 @@ void shunt_context_destroy(struct shunt_context *context)
 		return;
 	list_for_each_entry_safe(worker, next, &context->workers, node)
 		shunt_worker_destroy(worker);
+	registry_destroy(context);
 	memory_free_all(context);
 	for (int i = 0; i < context->nr_devices; i++) {
 		struct device *device = &context->devices[i];
@@ -204,12 +208,18 @@ int shunt_alloc(struct shunt_context *context, size_t length, const struct shunt
 			attr.kind);
 	if (attr.kind == SHUNT_MEMORY_DEVICE && context->no_gpu)
 		return refuse_gpu();
-	return memory_alloc(context, attr.kind, attr.gpu, length ?: 1, buffer);
+	error = memory_alloc(context, attr.kind, attr.gpu, length ?: 1, buffer);
+	if (!error && attr.kind == SHUNT_MEMORY_HOST)
+		registry_add_allocation(context, *buffer, length);
+	return error;
 }
 
 int shunt_free(struct shunt_context *context, void *buffer)
 {
 	int error = context_check(context);
 
-	return error || !buffer ? error : memory_free(context, buffer);
+	if (error || !buffer)
+		return error;
+	registry_remove_allocation(context, buffer);
+	return memory_free(context, buffer);
 }

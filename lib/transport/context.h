@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <shunt/shunt.h>
 
+#include "transport/registration.h"
 #include "transport/wire.h"
 #include "util/list.h"
 
@@ -16,11 +17,13 @@ struct device {
 	const struct shunt_device_info *info;
 	const struct shunt_plugin *plugin;
 	struct shunt_hca *hca;
-	/* Only with SHUNT_CAP_KEYED_COPY. */
+	/* Only with SHUNT_CAP_KEYED_COPY or SHUNT_CAP_ASYNC_READ. */
 	struct shunt_hca_pd *pd;
+	/* As `plugin` offers them, which for a verbs-native device is not as `info` has them. */
+	uint64_t caps;
 };
 
-/* Constant once created, but for `workers`. */
+/* Constant once created, but for `workers` and `registry`. */
 struct shunt_context {
 	unsigned int generation;
 	bool no_gpu, strict;
@@ -30,6 +33,7 @@ struct shunt_context {
 	int nr_devices;
 	pthread_mutex_t workers_lock;
 	struct list_head workers;
+	struct registry registry;
 };
 
 /* Fails if the context is NULL or inherited. */

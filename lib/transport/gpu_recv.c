@@ -26,6 +26,9 @@ static int map_source(struct shunt_request *request)
 	struct region_range range = { offer->key, offer->offset,
 				      offer->source == SOURCE_GPU_REGION ? request->length : 0 };
 
+	/* The text tells why our own buffer could not be registered. */
+	if (offer->source == SOURCE_GPU_READABLE)
+		return -ENOTSUP;
 	if (offer->source == SOURCE_GPU_PRIVATE)
 		return fail(-ENOTSUP, "the sender cannot share GPU memory over %s",
 			    peer_device(request->peer)->info->name);

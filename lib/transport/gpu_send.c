@@ -99,8 +99,11 @@ int gpu_offer(struct shunt_request *request)
 	int error;
 
 	offer->source = SOURCE_GPU_PRIVATE;
-	if (!peer_has_cap(request->peer, SHUNT_CAP_PEERS_MAY_MAP))
+	if (!peer_has_cap(request->peer, SHUNT_CAP_PEERS_MAY_MAP)) {
+		if (peer_has_cap(request->peer, SHUNT_CAP_ASYNC_READ))
+			read_offer(request);
 		return 0;
+	}
 	error = export_get(request->peer, &transfer->place, request->buffer, &transfer->export);
 	if (!error) {
 		bool is_whole = export_reach(transfer->export, request->buffer) >= request->length;
@@ -122,13 +125,15 @@ int gpu_allow_staging(struct shunt_request *request, enum shunt_protocol protoco
 	struct shunt_peer *peer = request->peer;
 	const char *through = protocol == SHUNT_PROTOCOL_GPU_STAGED ? "a GPU buffer" : "the host";
 	bool is_first = protocol == SHUNT_PROTOCOL_HOST_STAGED && !peer->was_warned_of_staging;
+	enum shunt_log_level level =
+		peer_has_cap(peer, SHUNT_CAP_SAME_HOST) ? SHUNT_LOG_WARN : SHUNT_LOG_INFO;
 
 	if (request->worker->context->strict)
 		return fail(-ENOTSUP, "SHUNT_STRICT forbids staging this transfer through %s: %s",
 			    through, shunt_last_error());
-	/* The host is a hundred times slower, which is worth one warning. */
+	/* On one host that is a hundred times slower, and worth a warning; a network hides it. */
 	peer->was_warned_of_staging |= is_first;
-	log_message(is_first ? SHUNT_LOG_WARN : SHUNT_LOG_DEBUG,
+	log_message(is_first ? level : SHUNT_LOG_DEBUG,
 		    "a transfer between GPUs is staged through %s: %s", through,
 		    shunt_last_error());
 	request->protocol = protocol;
@@ -138,7 +143,7 @@ int gpu_allow_staging(struct shunt_request *request, enum shunt_protocol protoco
 static int accept_fetch(struct shunt_request *request, const struct wire_step *fetch)
 {
 	struct shunt_peer *peer = request->peer;
-	bool has_offered = request->transfer.offer.source != SOURCE_GPU_PRIVATE;
+	bool has_offered = request->transfer.offer.source < SOURCE_GPU_READABLE;
 
 	request->transfer.between_gpus = fetch->to_gpu;
 	if (has_offered && fetch->to_gpu)
@@ -151,7 +156,7 @@ static int accept_fetch(struct shunt_request *request, const struct wire_step *f
 	if (!fetch->to_gpu)
 		return 0;
 	error_set(0, has_offered ? "the receiver cannot map this GPU's memory" :
-				   "GPU memory cannot be shared with this peer");
+				   "the two GPUs can neither map nor read each other's memory");
 	return gpu_allow_staging(request, SHUNT_PROTOCOL_HOST_STAGED);
 }
 

@@ -14,6 +14,7 @@ const char *shunt_protocol_name(enum shunt_protocol protocol)
 		[SHUNT_PROTOCOL_MAPPED] = "mapped",
 		[SHUNT_PROTOCOL_GPU_STAGED] = "gpu-staged",
 		[SHUNT_PROTOCOL_HOST_STAGED] = "host-staged",
+		[SHUNT_PROTOCOL_READ] = "read",
 	};
 
 	return (size_t)protocol < ARRAY_SIZE(names) ? names[protocol] : "unknown";
@@ -48,10 +49,40 @@ static int count_regions(const struct memory_place *place, const char *buffer, s
 	return count;
 }
 
+/* Only trying tells whether a buffer can be registered. */
+static void choose_for_reader(struct shunt_peer *peer, const struct memory_place *place,
+			      const void *address, size_t length, struct shunt_path *path)
+{
+	bool on_gpu = memory_on_gpu(place);
+	enum shunt_protocol otherwise = on_gpu ? SHUNT_PROTOCOL_HOST_STAGED : SHUNT_PROTOCOL_STREAM;
+	struct buffer buffer = { (char *)address, length, on_gpu ? place->kind : SHUNT_MEMORY_HOST,
+				 SHUNT_ACCESS_REMOTE_READ };
+	struct shunt_context *context = peer->worker->context;
+	struct lease lease;
+
+	if (lease_get(context, peer_device(peer), &buffer, &lease))
+		choose(path, otherwise, "%s", shunt_last_error());
+	else if (on_gpu ? peer->cannot_register_gpu : peer->cannot_register_host)
+		choose(path, otherwise, "the peer could not register its last such buffer");
+	else
+		choose(path, SHUNT_PROTOCOL_READ,
+		       "it is registered %s, and the peer reads it into a buffer that it registers",
+		       lease.kept ? "once" : "for each transfer");
+	lease_put(context, peer_device(peer), &lease);
+}
+
+static bool prefers_reads(const struct shunt_peer *peer)
+{
+	return peer_has_cap(peer, SHUNT_CAP_ASYNC_READ) &&
+	       !peer_has_cap(peer, SHUNT_CAP_PEERS_MAY_MAP);
+}
+
 static void choose_for_gpu(struct shunt_peer *peer, const struct memory_place *place,
 			   const void *buffer, size_t length, struct shunt_path *path)
 {
-	if (!peer_has_cap(peer, SHUNT_CAP_PEERS_MAY_MAP))
+	if (prefers_reads(peer))
+		choose_for_reader(peer, place, buffer, length, path);
+	else if (!peer_has_cap(peer, SHUNT_CAP_PEERS_MAY_MAP))
 		choose(path, SHUNT_PROTOCOL_HOST_STAGED,
 		       "peers on %s do not map each other's memory", path->device);
 	else if (peer->cannot_map_our_gpu)
@@ -71,6 +102,8 @@ static void choose_for_host(struct shunt_peer *peer, const struct memory_place *
 	if (length <= EAGER_MAX_BYTES)
 		choose(path, SHUNT_PROTOCOL_EAGER, "it is no longer than %llu bytes",
 		       EAGER_MAX_BYTES);
+	else if (prefers_reads(peer))
+		choose_for_reader(peer, place, buffer, length, path);
 	else if (!peer_has_cap(peer, SHUNT_CAP_PEERS_MAY_MAP))
 		choose(path, SHUNT_PROTOCOL_STREAM, "peers on %s do not map each other's memory",
 		       path->device);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "transport/gpu.h"
+#include "transport/linger.h"
 #include "transport/messages.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
@@ -16,10 +17,11 @@
 /* Closed peers are reused only beyond this many, so that a stale handle is likely to be caught. */
 #define CLOSED_PEERS_KEPT 64
 
-#define PEER_LISTS(peer)                                                                      \
-	{                                                                                     \
-		&(peer)->queued, &(peer)->waiting, &(peer)->streaming, &(peer)->staging,      \
-			&(peer)->helping, &(peer)->inflow, &(peer)->copying, &(peer)->sharing \
+#define PEER_LISTS(peer)                                                                       \
+	{                                                                                      \
+		&(peer)->queued, &(peer)->waiting, &(peer)->streaming, &(peer)->staging,       \
+			&(peer)->helping, &(peer)->inflow, &(peer)->copying, &(peer)->sharing, \
+			&(peer)->unread, &(peer)->reading                                      \
 	}
 
 static struct shunt_peer *allocate_peer(struct shunt_worker *worker)
@@ -254,7 +256,8 @@ static bool has_work(const struct shunt_peer *peer)
 		return peer->phase == PEER_DIALLING;
 	return messages_are_queued(peer) || tag_has_work(peer) || !list_empty(&peer->streaming) ||
 	       !list_empty(&peer->helping) || !list_empty(&peer->inflow) ||
-	       !list_empty(&peer->copying) || !list_empty(&peer->sharing) || gpu_has_work(peer);
+	       !list_empty(&peer->copying) || !list_empty(&peer->sharing) || read_has_work(peer) ||
+	       gpu_has_work(peer);
 }
 
 bool peer_work(struct shunt_peer *peer)
@@ -270,6 +273,7 @@ bool peer_work(struct shunt_peer *peer)
 		worked |= tag_work(peer);
 		worked |= send_stream(peer);
 		worked |= share_work(peer);
+		worked |= read_work(peer);
 		worked |= recv_read_from_stalled(peer);
 		worked |= gpu_outflow_work(peer);
 		worked |= gpu_inflow_work(peer);
@@ -320,6 +324,7 @@ static bool has_stopped_writing(void *peer)
 
 int shunt_peer_close(struct shunt_peer *peer, int timeout_ms)
 {
+	uint64_t deadline = deadline_after(clock_ns(), timeout_ms);
 	int error = peer_check(peer);
 	bool settled;
 
@@ -329,6 +334,7 @@ int shunt_peer_close(struct shunt_peer *peer, int timeout_ms)
 	settled = worker_wait_until(peer->worker, is_settled, peer, timeout_ms);
 	if (!settled)
 		worker_wait_until(peer->worker, has_stopped_writing, peer, SHARE_GRACE_MS);
+	settled &= linger_for_peer(peer, deadline);
 	error = peer_close(peer, false);
 	if (error || settled)
 		return error;

@@ -78,6 +78,8 @@ struct shunt_peer {
 	struct control_queue control;
 	/* See enum request_state. */
 	struct list_head queued, waiting, streaming, staging, helping, inflow, copying, sharing;
+	struct list_head unread, reading;
+	unsigned int nr_reads;
 	/* On worker->busy while peer_work() has something to do. */
 	struct list_head busy;
 	/* When rx_sequence was last seen to change, and to what. */
@@ -94,6 +96,8 @@ struct shunt_peer {
 	/* The user has, or may get, this handle. */
 	bool is_known;
 	bool is_stalled, refuses_reads, cannot_map_our_gpu;
+	/* As of the last transfer that it could have read. */
+	bool cannot_register_host, cannot_register_gpu;
 	bool was_warned_of_limit, was_warned_of_staging;
 	struct link link;
 	struct link_address address;
@@ -113,7 +117,7 @@ static inline const struct device *peer_device(const struct shunt_peer *peer)
 
 static inline bool peer_has_cap(const struct shunt_peer *peer, uint64_t cap)
 {
-	return peer_device(peer)->info->caps & cap;
+	return peer_device(peer)->caps & cap;
 }
 
 int peer_create(struct shunt_worker *worker, uint64_t id, struct shunt_peer **created);

@@ -50,6 +50,24 @@ void recv_abort(struct shunt_request *request, int error);
 bool recv_read_from_stalled(struct shunt_peer *peer);
 void recv_cancel(struct shunt_request *request);
 
+/* rendezvous_read.c */
+
+/* Makes a send's offer readable, if its buffer can be registered. */
+void read_offer(struct shunt_request *request);
+/* Learns from a FETCH or FINISH whether the receiver reads, and lets go of the registration. */
+void read_note_answer(struct shunt_request *request, const struct wire_step *step);
+/* For a matched receive; returns false if either end has not registered its buffer. */
+bool read_begin(struct shunt_request *request);
+bool read_work(struct shunt_peer *peer);
+/* Cuts a started read short. Its receive finishes once nothing more can land. */
+void read_stop(struct shunt_request *request);
+void read_stop_all(struct shunt_peer *peer);
+
+static inline bool read_has_work(const struct shunt_peer *peer)
+{
+	return !list_empty(&peer->unread) || !list_empty(&peer->reading);
+}
+
 /* share.c: copying between mapped host buffers, with both ends' cores. */
 
 message_handler share_on_offer;

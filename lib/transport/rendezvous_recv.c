@@ -17,6 +17,8 @@ void recv_abort(struct shunt_request *request, int error)
 	request_set_error(request, error);
 	if (request->state == RECV_COPYING || request->state == RECV_SHARING)
 		share_stop(request);
+	else if (request->state == RECV_READING)
+		read_stop(request);
 	else
 		rendezvous_finish(request);
 }
@@ -40,6 +42,8 @@ static void choose_protocol(struct shunt_request *request)
 {
 	uint32_t source = request->transfer.offer.source;
 
+	if (read_begin(request))
+		return;
 	if (memory_on_gpu(&request->transfer.place))
 		gpu_inflow_start(request);
 	else if (source >= SOURCE_GPU_REGION)

@@ -7,8 +7,6 @@
 #define FRAGMENT_BYTES (32 * KIB)
 /* Bounds one turn. */
 #define MAX_STREAMED_BYTES MIB
-/* A shorter buffer fits on the rail at the sender's next progress, and is not worth pinning. */
-#define MIN_REGISTERED_BYTES (256 * KIB)
 
 static bool offer_host_region(struct shunt_request *request)
 {
@@ -29,32 +27,18 @@ static bool offer_host_region(struct shunt_request *request)
 	return true;
 }
 
-/* Lets the receiver finish by itself, should we stop making progress. */
+/* Even a receiver that streams can then finish by itself, should we stop making progress. */
 static void offer_readable(struct shunt_request *request)
 {
 	const struct device *device = peer_device(request->peer);
 	struct transfer *transfer = &request->transfer;
-	struct shunt_hca_mr_attr attr = {
-		.address = request->buffer,
-		.length = request->length,
-		.access = SHUNT_ACCESS_REMOTE_READ,
-		.fd = -1,
-	};
 
 	if (device->pd) {
-		if (request->length < MIN_REGISTERED_BYTES)
-			return;
-		if (device->plugin->mr_register(device->pd, &attr, &transfer->mr)) {
-			log_info("a send will need its sender's progress: %s", shunt_last_error());
-			transfer->mr = NULL;
-			return;
-		}
-		transfer->offer.key = transfer->mr->rkey;
-	} else if (!(device->info->caps & SHUNT_CAP_PLAIN_READ)) {
-		return;
+		read_offer(request);
+	} else if (device->caps & SHUNT_CAP_PLAIN_READ) {
+		transfer->offer.source = SOURCE_READABLE;
+		transfer->offer.offset = (uintptr_t)request->buffer;
 	}
-	transfer->offer.source = SOURCE_READABLE;
-	transfer->offer.offset = (uintptr_t)request->buffer;
 }
 
 static int prepare_offer(struct shunt_request *request)
@@ -143,6 +127,7 @@ int send_on_fetch(struct shunt_peer *peer, const struct arrival *arrival)
 		return peer_violation(peer, "a fetch of what was not announced");
 	request->transfer.recv_id = fetch->recv_id;
 	request->length = fetch->length;
+	read_note_answer(request, fetch);
 	if (memory_on_gpu(&request->transfer.place))
 		gpu_outflow_start(request, fetch);
 	else
@@ -157,10 +142,12 @@ int send_on_finish(struct shunt_peer *peer, const struct arrival *arrival)
 	struct shunt_request *request = request_by_id(peer, finish->send_id, true);
 
 	if (!request || request->state == SEND_QUEUED || request->state == REQUEST_LANDING ||
-	    finish->length > request->sent_length || finish->protocol > SHUNT_PROTOCOL_HOST_STAGED)
+	    finish->length > request->sent_length || finish->protocol > SHUNT_PROTOCOL_READ)
 		return peer_violation(peer, "the end of no transfer");
 	request->length = finish->length;
 	request->protocol = finish->protocol;
+	if (finish->length)
+		read_note_answer(request, finish);
 	rendezvous_take_outcome(request, finish->outcome);
 	gpu_outflow_forget(request);
 	/* The receiver has seen every staging copy that it needed land. */

@@ -174,8 +174,8 @@ static void release_transfer(struct shunt_request *request)
 		gpu_fence_destroy(transfer->fence);
 	if (transfer->held)
 		unexpected_free(&request->worker->matcher, transfer->held);
-	if (transfer->mr)
-		peer_device(peer)->plugin->mr_deregister(transfer->mr);
+	if (transfer->lease.mr)
+		lease_put(request->worker->context, peer_device(peer), &transfer->lease);
 	if (transfer->claim)
 		share_release(request);
 	if (transfer->export)
@@ -266,6 +266,9 @@ static const char *waits_for(const struct shunt_request *request)
 		return "the GPU work that the send was ordered behind";
 	case RECV_SHARING:
 		return "the peer to finish writing the buffer";
+	case RECV_UNREAD:
+	case RECV_READING:
+		return "the device to read the sender's buffer";
 	default:
 		return "the transfer to finish, which needs the peer to make progress";
 	}

@@ -6,6 +6,7 @@
 #include <shunt/shunt.h>
 
 #include "memory/gpu_queue.h"
+#include "transport/registration.h"
 #include "transport/wire.h"
 #include "util/hash.h"
 
@@ -41,6 +42,9 @@ enum request_state {
 	/* peer->copying: out of a mapping; then peer->sharing, for the sender's last chunk. */
 	RECV_COPYING,
 	RECV_SHARING,
+	/* peer->unread: for its turn; then peer->reading, for the device. */
+	RECV_UNREAD,
+	RECV_READING,
 };
 
 /* What a request holds beyond its buffer. All zero while it is free or done. */
@@ -58,15 +62,16 @@ struct transfer {
 	/* The bytes before `front` have moved, and so have those from `back` on. */
 	uint64_t front, back;
 	/* The buffer's registration or region, and the peer's buffer as mapped here. */
-	struct shunt_hca_mr *mr;
+	struct lease lease;
 	struct export *export;
 	struct import *import;
 	char *mapped;
+	struct shunt_read read;
 	/* A copy that both ends share, and on a send the mapping that holds its claim. */
 	struct claim *claim;
 	struct import *board;
 	uint32_t claim_ticket;
-	/* A send has asked to be cancelled. */
+	/* A send, or a read, has asked to be cancelled. */
 	bool withdrawn;
 	/* A receive has copied out of a mapping. */
 	bool read_senders_memory;

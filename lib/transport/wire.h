@@ -8,7 +8,7 @@
  *	ANNOUNCE		->
  *				<-	ASK	only if the buffer is not ready yet
  *	READY			->
- *				<-	FETCH	unless the receiver maps the buffer
+ *				<-	FETCH	unless the receiver maps or reads the buffer
  *	DATA..., or PIECE...	->
  *				<-	PIECE_DONE...
  *				<-	FINISH	always the last word; completes the send
@@ -75,6 +75,8 @@ enum wire_source {
 	SOURCE_GPU_PIECES,
 	/* The same, but the pieces are in a staging buffer. */
 	SOURCE_GPU_STAGED,
+	/* As SOURCE_READABLE. */
+	SOURCE_GPU_READABLE,
 	SOURCE_GPU_PRIVATE,
 };
 

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "transport/linger.h"
 #include "transport/messages.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
@@ -31,6 +32,7 @@ void worker_handle_events(struct shunt_worker *worker)
 	} else if (worker->last_tick != clock_coarse_ns()) {
 		worker->last_tick = clock_coarse_ns();
 		exports_drop_stale(worker);
+		registry_sweep(worker->context);
 	}
 }
 
@@ -185,6 +187,7 @@ void shunt_worker_destroy(struct shunt_worker *worker)
 	pthread_mutex_unlock(&worker->context->workers_lock);
 
 	let_peers_settle(worker);
+	linger_for_worker(worker);
 	list_init(&posted);
 	posted_take_all(&worker->matcher, SHUNT_ANY_PEER, &posted);
 	abandon(&posted);

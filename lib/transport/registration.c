@@ -1,0 +1,467 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The registrations that a context keeps, and those that last for one transfer. */
+#include "transport/registration.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "transport/context.h"
+#include "util/log.h"
+#include "util/settings.h"
+
+#define BOTH_WAYS (SHUNT_ACCESS_REMOTE_READ | SHUNT_ACCESS_LOCAL_WRITE)
+
+enum origin {
+	FROM_USER,
+	FROM_ALLOCATION,
+	FROM_GPU,
+};
+
+struct shunt_registration {
+	struct buffer range;
+	/* The highest end of this one and of all before it, which bounds a search. */
+	const char *reach;
+	enum origin origin;
+	/* Of the GPU allocation at its first byte. */
+	uint64_t gpu_id;
+	unsigned int leases;
+	/* It has left the registry, and goes with its last lease. */
+	bool is_dropped;
+	struct list_head in_gpus;
+	/* For each device; made on first use, unless it is the user's. */
+	struct shunt_hca_mr *mrs[MAX_PORTS];
+};
+
+static bool is_on_gpu(const struct buffer *buffer)
+{
+	return buffer->kind >= SHUNT_MEMORY_DEVICE;
+}
+
+static const char *end_of(const struct buffer *buffer)
+{
+	return buffer->address + buffer->length;
+}
+
+/* Elsewhere a registration is cheap, or its key must open no more than the message. */
+static bool keeps_registrations(const struct device *device)
+{
+	return device->caps & SHUNT_CAP_PINS && device->caps & SHUNT_CAP_ASYNC_READ;
+}
+
+static bool can_register(const struct device *device, const struct buffer *buffer)
+{
+	return device->info->memory_kinds & 1u << buffer->kind;
+}
+
+void registry_init(struct registry *registry)
+{
+	pthread_mutex_init(&registry->lock, NULL);
+	list_init(&registry->of_gpus);
+}
+
+/* The number of registrations that start at or before `address`. */
+static size_t rank_of(const struct registry *registry, const char *address)
+{
+	size_t low = 0, high = registry->count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (registry->sorted[middle]->range.address <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static void update_reach(struct registry *registry, size_t from)
+{
+	const char *reach = from ? registry->sorted[from - 1]->reach : NULL;
+
+	for (size_t i = from; i < registry->count; i++) {
+		if (end_of(&registry->sorted[i]->range) > reach)
+			reach = end_of(&registry->sorted[i]->range);
+		registry->sorted[i]->reach = reach;
+	}
+}
+
+static bool grow(struct registry *registry)
+{
+	size_t capacity = 2 * registry->capacity + 16;
+	void *sorted =
+		reallocarray(registry->sorted, capacity, sizeof(struct shunt_registration *));
+
+	if (sorted) {
+		registry->sorted = sorted;
+		registry->capacity = capacity;
+	}
+	return sorted;
+}
+
+/* NULL if memory has run out. */
+static struct shunt_registration *add(struct registry *registry, const struct buffer *range,
+				      enum origin origin, uint64_t gpu_id)
+{
+	size_t at = rank_of(registry, range->address);
+	struct shunt_registration *added;
+
+	if (registry->count == registry->capacity && !grow(registry))
+		return NULL;
+	added = malloc(sizeof(*added));
+	if (!added)
+		return NULL;
+	*added = (struct shunt_registration){ .range = *range, .origin = origin, .gpu_id = gpu_id };
+	memmove(registry->sorted + at + 1, registry->sorted + at,
+		(registry->count++ - at) * sizeof(struct shunt_registration *));
+	registry->sorted[at] = added;
+	update_reach(registry, at);
+	list_init(&added->in_gpus);
+	if (origin == FROM_GPU) {
+		list_add_tail(&added->in_gpus, &registry->of_gpus);
+		WRITE_ONCE(registry->has_gpus, true);
+	}
+	return added;
+}
+
+static bool unpin(struct shunt_context *context, struct shunt_registration *registration)
+{
+	bool was_pinned = false;
+
+	for (int i = 0; i < context->nr_devices; i++) {
+		if (!registration->mrs[i])
+			continue;
+		context->devices[i].plugin->mr_deregister(registration->mrs[i]);
+		registration->mrs[i] = NULL;
+		was_pinned = true;
+	}
+	return was_pinned;
+}
+
+static void free_if_unused(struct shunt_context *context, struct shunt_registration *registration)
+{
+	if (!registration->is_dropped || registration->leases)
+		return;
+	unpin(context, registration);
+	free(registration);
+}
+
+/* `count` if it is not there. It may have been freed, so it is only compared. */
+static size_t index_of(const struct registry *registry, const struct shunt_registration *wanted)
+{
+	size_t at = 0;
+
+	while (at < registry->count && registry->sorted[at] != wanted)
+		at++;
+	return at;
+}
+
+static void drop(struct shunt_context *context, size_t at)
+{
+	struct registry *registry = &context->registry;
+	struct shunt_registration *dropped = registry->sorted[at];
+
+	memmove(registry->sorted + at, registry->sorted + at + 1,
+		(--registry->count - at) * sizeof(struct shunt_registration *));
+	update_reach(registry, at);
+	list_del(&dropped->in_gpus);
+	WRITE_ONCE(registry->has_gpus, !list_empty(&registry->of_gpus));
+	dropped->is_dropped = true;
+	free_if_unused(context, dropped);
+}
+
+void registry_destroy(struct shunt_context *context)
+{
+	struct registry *registry = &context->registry;
+
+	for (size_t i = 0; i < registry->count; i++) {
+		unpin(context, registry->sorted[i]);
+		free(registry->sorted[i]);
+	}
+	free(registry->sorted);
+	pthread_mutex_destroy(&registry->lock);
+}
+
+void registry_add_allocation(struct shunt_context *context, void *address, size_t length)
+{
+	struct buffer range = { address, length, SHUNT_MEMORY_HOST, BOTH_WAYS };
+
+	/* If this fails, it is registered for each transfer. */
+	pthread_mutex_lock(&context->registry.lock);
+	add(&context->registry, &range, FROM_ALLOCATION, 0);
+	pthread_mutex_unlock(&context->registry.lock);
+}
+
+void registry_remove_allocation(struct shunt_context *context, void *address)
+{
+	struct registry *registry = &context->registry;
+
+	pthread_mutex_lock(&registry->lock);
+	for (size_t i = rank_of(registry, address);
+	     i-- && registry->sorted[i]->range.address == address;)
+		if (registry->sorted[i]->origin == FROM_ALLOCATION)
+			drop(context, i);
+	pthread_mutex_unlock(&registry->lock);
+}
+
+static bool evict(struct shunt_context *context)
+{
+	struct registry *registry = &context->registry;
+	bool evicted = false;
+
+	for (size_t i = 0; i < registry->count; i++)
+		if (registry->sorted[i]->origin != FROM_USER && !registry->sorted[i]->leases)
+			evicted |= unpin(context, registry->sorted[i]);
+	return evicted;
+}
+
+bool registry_evict(struct shunt_context *context)
+{
+	bool evicted;
+
+	pthread_mutex_lock(&context->registry.lock);
+	evicted = evict(context);
+	pthread_mutex_unlock(&context->registry.lock);
+	return evicted;
+}
+
+static bool is_stale(const struct shunt_registration *registration)
+{
+	struct memory_identity now;
+
+	return is_on_gpu(&registration->range) &&
+	       (memory_identify(registration->range.address, &now) ||
+		now.id != registration->gpu_id);
+}
+
+void registry_sweep(struct shunt_context *context)
+{
+	struct registry *registry = &context->registry;
+
+	if (!READ_ONCE(registry->has_gpus) || pthread_mutex_trylock(&registry->lock))
+		return;
+	if (!list_empty(&registry->of_gpus)) {
+		struct shunt_registration *next =
+			list_first_entry(&registry->of_gpus, struct shunt_registration, in_gpus);
+
+		list_move_tail(&next->in_gpus, &registry->of_gpus);
+		if (is_stale(next))
+			drop(context, index_of(registry, next));
+	}
+	pthread_mutex_unlock(&registry->lock);
+}
+
+static int register_once(const struct device *device, const struct buffer *buffer,
+			 struct shunt_hca_mr **result)
+{
+	struct shunt_hca_mr_attr attr = {
+		.address = buffer->address,
+		.length = buffer->length,
+		.access = buffer->access,
+		.kind = buffer->kind,
+		.fd = -1,
+	};
+	struct shunt_hca_mr *mr;
+	int error = device->plugin->mr_register(device->pd, &attr, &mr);
+
+	if (!error)
+		*result = mr;
+	return error;
+}
+
+static bool eviction_may_help(const struct buffer *buffer, int error)
+{
+	struct rlimit limit;
+
+	return error == -ENOMEM && (is_on_gpu(buffer) || getrlimit(RLIMIT_MEMLOCK, &limit) ||
+				    buffer->length <= limit.rlim_cur);
+}
+
+/* Under the lock. */
+static int pin(struct shunt_context *context, struct shunt_registration *registration, int index)
+{
+	const struct device *device = &context->devices[index];
+	struct shunt_hca_mr **mr = &registration->mrs[index];
+	int error = *mr ? 0 : register_once(device, &registration->range, mr);
+
+	if (eviction_may_help(&registration->range, error) && evict(context))
+		error = register_once(device, &registration->range, mr);
+	return error;
+}
+
+/* Prefers one that device number `index` has pinned. */
+static struct shunt_registration *find(struct registry *registry, const struct buffer *buffer,
+				       int index)
+{
+	struct shunt_registration *found = NULL;
+
+	for (size_t i = rank_of(registry, buffer->address);
+	     i-- && registry->sorted[i]->reach >= end_of(buffer);) {
+		struct shunt_registration *next = registry->sorted[i];
+
+		if (end_of(&next->range) < end_of(buffer) || next->range.kind != buffer->kind ||
+		    buffer->access & ~next->range.access || is_stale(next))
+			continue;
+		if (next->mrs[index])
+			return next;
+		found = next;
+	}
+	return found;
+}
+
+/* NULL if the buffer goes on into another chunk, which could be replaced on its own. */
+static struct shunt_registration *add_gpu_allocation(struct registry *registry,
+						     const struct buffer *buffer)
+{
+	struct memory_identity whole;
+	struct buffer range;
+
+	if (memory_identify(buffer->address, &whole))
+		return NULL;
+	range = (struct buffer){ whole.base, whole.length, buffer->kind, BOTH_WAYS };
+	return end_of(buffer) <= end_of(&range) ? add(registry, &range, FROM_GPU, whole.id) : NULL;
+}
+
+static bool lease_kept(struct shunt_context *context, int index, const struct buffer *buffer,
+		       struct lease *lease)
+{
+	struct registry *registry = &context->registry;
+	struct shunt_registration *kept;
+
+	pthread_mutex_lock(&registry->lock);
+	kept = find(registry, buffer, index);
+	if (!kept && is_on_gpu(buffer))
+		kept = add_gpu_allocation(registry, buffer);
+	if (kept && !pin(context, kept, index)) {
+		kept->leases++;
+		*lease = (struct lease){ kept->mrs[index], kept };
+	}
+	pthread_mutex_unlock(&registry->lock);
+	return lease->mr;
+}
+
+int lease_get(struct shunt_context *context, const struct device *device,
+	      const struct buffer *buffer, struct lease *lease)
+{
+	int error;
+
+	*lease = (struct lease){};
+	if (!can_register(device, buffer))
+		return fail(-ENOTSUP, "%s cannot register this kind of memory", device->info->name);
+	if (keeps_registrations(device) &&
+	    lease_kept(context, (int)(device - context->devices), buffer, lease))
+		return 0;
+	if (device->caps & SHUNT_CAP_PINS && !is_on_gpu(buffer) &&
+	    buffer->length < MIN_PINNED_BYTES)
+		return fail(
+			-ENOTSUP,
+			"pinning less than %llu bytes for one transfer does not pay; see shunt_register()",
+			MIN_PINNED_BYTES);
+	error = register_once(device, buffer, &lease->mr);
+	if (eviction_may_help(buffer, error) && registry_evict(context))
+		error = register_once(device, buffer, &lease->mr);
+	return error;
+}
+
+void lease_put(struct shunt_context *context, const struct device *device, struct lease *lease)
+{
+	if (lease->kept) {
+		pthread_mutex_lock(&context->registry.lock);
+		lease->kept->leases--;
+		free_if_unused(context, lease->kept);
+		pthread_mutex_unlock(&context->registry.lock);
+	} else if (lease->mr) {
+		device->plugin->mr_deregister(lease->mr);
+	}
+	*lease = (struct lease){};
+}
+
+static int pin_everywhere(struct shunt_context *context, struct shunt_registration *registration)
+{
+	const struct buffer *range = &registration->range;
+
+	for (int i = 0; i < context->nr_devices; i++) {
+		const struct device *device = &context->devices[i];
+		int error;
+
+		if (!keeps_registrations(device) || !can_register(device, range))
+			continue;
+		error = pin(context, registration, i);
+		if (error)
+			return fail(error, "cannot register %p with %s: %s", range->address,
+				    device->info->name, shunt_last_error());
+	}
+	return 0;
+}
+
+static int describe_range(struct shunt_context *context, const struct shunt_register_attr *given,
+			  struct buffer *range, struct memory_identity *identity)
+{
+	struct shunt_register_attr attr;
+	struct memory_place place;
+	int error = sized_read(&attr, sizeof(attr), given, "shunt_register_attr");
+
+	if (error)
+		return error;
+	if (attr.flags & ~SHUNT_REGISTER_READ_ONLY)
+		return fail(-EINVAL, "the registration's flags, %#x, include unknown ones",
+			    attr.flags);
+	if (!range->address || !range->length ||
+	    !range_within((uintptr_t)range->address, range->length, PTRDIFF_MAX))
+		return fail(-EINVAL, "cannot register %llu bytes at %p: that is no range of memory",
+			    (unsigned long long)range->length, range->address);
+	range->access =
+		attr.flags & SHUNT_REGISTER_READ_ONLY ? SHUNT_ACCESS_REMOTE_READ : BOTH_WAYS;
+	error = context_classify(context, range->address, range->length, &place);
+	if (error || !memory_on_gpu(&place))
+		return error;
+	range->kind = place.kind;
+	return memory_identify(range->address, identity);
+}
+
+int shunt_register(struct shunt_context *context, void *address, size_t length,
+		   const struct shunt_register_attr *attr, struct shunt_registration **created)
+{
+	struct buffer range = { address, length, SHUNT_MEMORY_HOST, 0 };
+	struct memory_identity identity = {};
+	struct shunt_registration *added;
+	int error = context_check(context) ?: describe_range(context, attr, &range, &identity);
+
+	if (error)
+		return error;
+	if (!created)
+		return fail(-EINVAL, "the place for the new registration is NULL");
+	pthread_mutex_lock(&context->registry.lock);
+	added = add(&context->registry, &range, FROM_USER, identity.id);
+	error = added ? pin_everywhere(context, added) :
+			fail(-ENOMEM, "no memory for a registration");
+	if (!error)
+		*created = added;
+	else if (added)
+		drop(context, index_of(&context->registry, added));
+	pthread_mutex_unlock(&context->registry.lock);
+	return error;
+}
+
+int shunt_deregister(struct shunt_context *context, struct shunt_registration *registration)
+{
+	int error = context_check(context);
+	size_t at;
+
+	if (error || !registration)
+		return error;
+	pthread_mutex_lock(&context->registry.lock);
+	at = index_of(&context->registry, registration);
+	if (at == context->registry.count || registration->origin != FROM_USER)
+		error = fail(-EINVAL, "this is no registration of this context, or no longer");
+	else if (registration->leases)
+		error = fail(
+			-EBUSY,
+			"%u pending transfers use the registration; finish or cancel them first",
+			registration->leases);
+	else
+		drop(context, at);
+	pthread_mutex_unlock(&context->registry.lock);
+	return error;
+}

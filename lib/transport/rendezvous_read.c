@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Transfers in which the receiver's device reads the sender's registered buffer into its own. */
+#include "transport/rendezvous.h"
+
+/* Of one peer; all of them are looked at in every turn. */
+#define MAX_STARTED_READS 16
+
+static int lease_buffer(struct shunt_request *request, uint32_t access)
+{
+	struct transfer *transfer = &request->transfer;
+	struct buffer buffer = {
+		.address = request->buffer,
+		.length = request->length,
+		.kind = memory_on_gpu(&transfer->place) ? transfer->place.kind : SHUNT_MEMORY_HOST,
+		.access = access,
+	};
+	int error = lease_get(request->worker->context, peer_device(request->peer), &buffer,
+			      &transfer->lease);
+
+	if (error && error != -ENOTSUP)
+		log_debug("a buffer of %llu bytes goes unregistered: %s",
+			  (unsigned long long)request->length, shunt_last_error());
+	return error;
+}
+
+void read_offer(struct shunt_request *request)
+{
+	struct transfer *transfer = &request->transfer;
+
+	if (lease_buffer(request, SHUNT_ACCESS_REMOTE_READ))
+		return;
+	transfer->offer.source =
+		memory_on_gpu(&transfer->place) ? SOURCE_GPU_READABLE : SOURCE_READABLE;
+	transfer->offer.key = transfer->lease.mr->rkey;
+	transfer->offer.offset = (uintptr_t)request->buffer;
+}
+
+static bool was_offered(const struct shunt_request *request)
+{
+	uint32_t source = request->transfer.offer.source;
+
+	return (source == SOURCE_READABLE || source == SOURCE_GPU_READABLE) &&
+	       peer_has_cap(request->peer, SHUNT_CAP_ASYNC_READ);
+}
+
+void read_note_answer(struct shunt_request *request, const struct wire_step *step)
+{
+	struct shunt_peer *peer = request->peer;
+	bool declined = step->protocol != SHUNT_PROTOCOL_READ;
+
+	if (!was_offered(request) || !request->transfer.lease.mr || step->outcome)
+		return;
+	if (step->to_gpu)
+		peer->cannot_register_gpu = declined;
+	else if (step->length >= MIN_PINNED_BYTES)
+		peer->cannot_register_host = declined;
+	lease_put(peer->worker->context, peer_device(peer), &request->transfer.lease);
+}
+
+static bool start_reads(struct shunt_peer *peer)
+{
+	struct rail *rail = &peer->rails[0];
+	bool worked = false;
+
+	while (!list_empty(&peer->unread) && peer->nr_reads < MAX_STARTED_READS &&
+	       !rail->qp->status && !peer->ending) {
+		struct shunt_request *request =
+			list_first_entry(&peer->unread, struct shunt_request, node.list);
+		int error = rail->ops->read_start(rail->qp, &request->transfer.read);
+
+		/* A QP that has failed is about to end the peer, and that tells why. */
+		if (error == -EAGAIN || (error && rail->qp->status))
+			break;
+		worked = true;
+		if (error) {
+			recv_abort(request, error);
+		} else {
+			peer->nr_reads++;
+			request_move(request, RECV_READING, &peer->reading);
+		}
+	}
+	return worked;
+}
+
+bool read_begin(struct shunt_request *request)
+{
+	struct transfer *transfer = &request->transfer;
+	struct shunt_peer *peer = request->peer;
+
+	if (!was_offered(request) || lease_buffer(request, SHUNT_ACCESS_LOCAL_WRITE))
+		return false;
+	transfer->read = (struct shunt_read){
+		.local = request->buffer,
+		.length = request->length,
+		.lkey = transfer->lease.mr->lkey,
+		.remote = transfer->offer.offset,
+		.rkey = transfer->offer.key,
+		.status = -EINPROGRESS,
+	};
+	request->protocol = SHUNT_PROTOCOL_READ;
+	request_move(request, RECV_UNREAD, &peer->unread);
+	peer_schedule(peer);
+	/* It lands later in any case, but the device can be at work before the next progress. */
+	start_reads(peer);
+	return true;
+}
+
+void read_stop(struct shunt_request *request)
+{
+	struct rail *rail = &request->peer->rails[0];
+	struct transfer *transfer = &request->transfer;
+
+	if (!transfer->withdrawn && transfer->read.status == -EINPROGRESS)
+		rail->ops->read_cancel(rail->qp, &transfer->read);
+	transfer->withdrawn = true;
+}
+
+void read_stop_all(struct shunt_peer *peer)
+{
+	struct shunt_request *request;
+
+	list_for_each_entry(request, &peer->reading, node.list)
+		read_stop(request);
+}
+
+bool read_work(struct shunt_peer *peer)
+{
+	struct shunt_request *request, *next;
+	bool worked = false;
+
+	list_for_each_entry_safe(request, next, &peer->reading, node.list) {
+		int status = request->transfer.read.status;
+
+		/* Here too the peer's end has the better reason. */
+		if (status == -EINPROGRESS || status == -ECONNRESET ||
+		    (status && peer->rails[0].qp->status))
+			continue;
+		if (status)
+			request_set_error(request,
+					  fail(status, "%s could not read the sender's buffer: %s",
+					       peer_device(peer)->info->name,
+					       error_describe(status)));
+		peer->nr_reads--;
+		rendezvous_finish(request);
+		worked = true;
+	}
+	return start_reads(peer) || worked;
+}
