@@ -167,7 +167,7 @@ struct shunt_message_ops {
 	/* Nothing lands afterwards. The peer can still read what was committed. */
 	void (*qp_destroy)(struct shunt_hca_qp *qp);
 	void (*qp_address)(struct shunt_hca_qp *qp, struct shunt_qp_address *address);
-	/* Both ends call it, and it does not block. A QP may be connected to itself. */
+	/* Each end calls it, without blocking; after -EAGAIN, again later. It may name itself. */
 	int (*qp_connect)(struct shunt_hca_qp *qp, const struct shunt_qp_address *address);
 	/* Nonzero from the moment that the peer destroys its end, even with messages left. */
 	int (*qp_abandoned)(struct shunt_hca_qp *qp);

@@ -97,7 +97,8 @@ SHUNT_API int shunt_worker_create(struct shunt_context *context,
 
 /*
  * Frees the worker, its peers and its requests, abandoning those that are pending. Sends that
- * have completed can still be received.
+ * have completed can still be received. A peer that has stopped in the middle of writing a buffer
+ * from shunt_alloc() may finish its chunk later: free such a buffer rather than reuse it.
  */
 SHUNT_API void shunt_worker_destroy(struct shunt_worker *worker);
 

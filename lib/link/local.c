@@ -108,8 +108,9 @@ int local_send(int socket, const void *data, size_t length, const int *fds, int 
 	if (errno == EPIPE || errno == ECONNRESET)
 		return fail(-ECONNRESET, "the other end has closed its socket");
 	if (errno == ETOOMANYREFS)
-		return fail(-EMFILE,
-			    "this user has more descriptors in flight than `ulimit -n`; raise it");
+		return fail(
+			-EAGAIN,
+			"this user has `ulimit -n` descriptors in flight until peers take theirs");
 	return fail_errno("cannot send on a Unix socket");
 }
 

@@ -66,6 +66,25 @@ static struct packet_rails describe_rails(struct shunt_peer *peer, enum packet_t
 	return packet;
 }
 
+static int retry_later(struct shunt_peer *peer, enum peer_phase phase)
+{
+	peer->phase = phase;
+	peer->worker->must_poll = true;
+	peer_schedule(peer);
+	return 0;
+}
+
+static int start_wiring(struct shunt_peer *peer)
+{
+	struct rail *rail = &peer->rails[0];
+	int error = rail->ops->qp_connect(rail->qp, &peer->remote_qps[0]);
+
+	if (error == -EAGAIN)
+		return retry_later(peer, PEER_RETRIES_WIRING);
+	enter_phase(peer, PEER_WIRING);
+	return error;
+}
+
 static int connect_rails(struct shunt_peer *peer, const struct packet_rails *theirs)
 {
 	struct rail *rail = &peer->rails[0];
@@ -75,8 +94,8 @@ static int connect_rails(struct shunt_peer *peer, const struct packet_rails *the
 		return peer_violation(peer, "a bad description of its rails");
 	peer->tx_limit = theirs->credit;
 	peer->tx_credit = theirs->credit;
-	enter_phase(peer, PEER_WIRING);
-	return rail->ops->qp_connect(rail->qp, &theirs->rails[0].address);
+	peer->remote_qps[0] = theirs->rails[0].address;
+	return start_wiring(peer);
 }
 
 static int dial(struct shunt_peer *peer)
@@ -85,11 +104,8 @@ static int dial(struct shunt_peer *peer)
 	struct packet_hello hello = { .type = PACKET_HELLO, .nr_plugins = worker->nr_ports };
 	int error = link_dial(&peer->link, &peer->address, own_id(worker));
 
-	if (error == -EAGAIN) {
-		worker->must_poll = true;
-		peer_schedule(peer);
-		return 0;
-	}
+	if (error == -EAGAIN)
+		return retry_later(peer, PEER_DIALLING);
 	if (error)
 		return error;
 	for (int i = 0; i < worker->nr_ports; i++)
@@ -98,9 +114,9 @@ static int dial(struct shunt_peer *peer)
 	return send_packet(peer, &hello, sizeof(hello));
 }
 
-void connect_redial(struct shunt_peer *peer)
+void connect_retry(struct shunt_peer *peer)
 {
-	int error = dial(peer);
+	int error = peer->phase == PEER_DIALLING ? dial(peer) : start_wiring(peer);
 
 	if (error)
 		peer_end(peer, error);

@@ -22,6 +22,8 @@ void gpu_outflow_start(struct shunt_request *request, const struct wire_step *fe
 void gpu_outflow_forget(struct shunt_request *request);
 bool gpu_outflow_work(struct shunt_peer *peer);
 bool gpu_outflow_is_busy(const struct shunt_peer *peer);
+/* Drops its pieces; destroying it frees the stages too. */
+void gpu_outflow_end(struct shunt_peer *peer);
 void gpu_outflow_destroy(struct shunt_peer *peer);
 
 /* gpu_recv.c */

@@ -353,14 +353,20 @@ void gpu_outflow_forget(struct shunt_request *request)
 			outflow->pieces[i].request = NULL;
 }
 
+void gpu_outflow_end(struct shunt_peer *peer)
+{
+	struct gpu_outflow *outflow = peer->gpu_outflow;
+
+	while (outflow && outflow->freed != outflow->made)
+		free_oldest_piece(outflow);
+}
+
 void gpu_outflow_destroy(struct shunt_peer *peer)
 {
 	struct gpu_outflow *outflow = peer->gpu_outflow;
 
 	if (!outflow)
 		return;
-	while (outflow->freed != outflow->made)
-		free_oldest_piece(outflow);
 	for (struct stage *stage = outflow->stages, *next; stage; stage = next) {
 		next = stage->next;
 		gpu_queue_drain(stage->queue);

@@ -12,6 +12,8 @@
 #define MAX_READY 16
 #define MAX_MESSAGES 256
 #define MAX_BULK_MESSAGES 32
+/* What one transfer can make us queue. */
+#define MAX_ANSWERS 4
 /* More than any rail holds. */
 #define MAX_DRAINED (1u << 20)
 
@@ -77,12 +79,23 @@ static bool make_room(struct control_queue *queue)
 	return true;
 }
 
+/* Its credit waits in this queue too, so a peer can be owed only so many. */
+static uint64_t most_answers(const struct shunt_worker *worker)
+{
+	return MAX_ANSWERS * (worker->context->unexpected_bytes / ENVELOPE_CHARGE +
+			      (uint64_t)worker->requests.nr_chunks * CHUNK_REQUESTS);
+}
+
 void message_send(struct shunt_peer *peer, const union wire_message *message)
 {
 	struct control_queue *queue = &peer->control;
 
 	if (peer->ending || (!messages_are_queued(peer) && message_try_send(peer, message)))
 		return;
+	if (queue->end - queue->first > most_answers(peer->worker)) {
+		peer_violation(peer, "a flood of messages whose answers it does not read");
+		return;
+	}
 	if (!make_room(queue)) {
 		peer_end(peer, fail(-ENOMEM, "no memory to queue a message for it"));
 		return;

@@ -124,7 +124,7 @@ int peer_end(struct shunt_peer *peer, int error)
 		return error;
 	/* These would pass for a request that is still pending. */
 	peer->ending = error == -EINPROGRESS || error == -ETIMEDOUT ? -ECONNABORTED : error;
-	peer->quick_sends = 0;
+	peer->open_at = 0;
 	if (peer->link.peer_pid)
 		printed = asprintf(&peer->why, "the peer in process %d: %s", peer->link.peer_pid,
 				   shunt_last_error());
@@ -199,11 +199,11 @@ static void tear_down(struct shunt_peer *peer)
 		rail->qp = NULL;
 	}
 	link_close(&peer->link);
-	gpu_outflow_destroy(peer);
+	gpu_outflow_end(peer);
 	gpu_inflow_destroy(peer);
 	fail_requests(peer);
 	share_destroy_board(peer);
-	regions_destroy(peer);
+	regions_end(peer);
 	free(peer->control.messages);
 	peer->control = (struct control_queue){};
 	list_del_init(&peer->busy);
@@ -220,6 +220,9 @@ static void free_peer(struct shunt_peer *peer)
 		unexpected_del(&worker->matcher, message);
 		unexpected_free(&worker->matcher, message);
 	}
+	/* Only now, because freeing or unmapping GPU memory can wait for the user's kernels. */
+	gpu_outflow_destroy(peer);
+	regions_destroy(peer);
 	free(peer->why);
 	peer->why = NULL;
 	peer->serial++;
@@ -248,10 +251,15 @@ static bool finish_ending(struct shunt_peer *peer)
 	return true;
 }
 
+static bool must_retry(const struct shunt_peer *peer)
+{
+	return peer->phase == PEER_DIALLING || peer->phase == PEER_RETRIES_WIRING;
+}
+
 static bool has_work(const struct shunt_peer *peer)
 {
 	if (peer->phase != PEER_UP)
-		return peer->phase == PEER_DIALLING;
+		return must_retry(peer);
 	return messages_are_queued(peer) || tag_has_work(peer) || !list_empty(&peer->streaming) ||
 	       !list_empty(&peer->helping) || !list_empty(&peer->inflow) ||
 	       !list_empty(&peer->copying) || !list_empty(&peer->sharing) || gpu_has_work(peer);
@@ -263,8 +271,8 @@ bool peer_work(struct shunt_peer *peer)
 
 	if (peer->ending)
 		return finish_ending(peer);
-	if (peer->phase == PEER_DIALLING)
-		connect_redial(peer);
+	if (must_retry(peer))
+		connect_retry(peer);
 	if (peer->phase == PEER_UP) {
 		worked |= messages_flush(peer);
 		worked |= tag_work(peer);

@@ -33,6 +33,8 @@ enum peer_phase {
 	PEER_AWAITS_HELLO,
 	PEER_AWAITS_WELCOME,
 	PEER_AWAITS_CONFIRM,
+	/* The plug-in could not start connecting yet. */
+	PEER_RETRIES_WIRING,
 	/* The QPs are connecting. */
 	PEER_WIRING,
 	PEER_UP,
@@ -50,8 +52,8 @@ struct control_queue {
 struct shunt_peer {
 	struct shunt_worker *worker;
 	struct rail rails[MAX_RAILS];
-	/* Short sends that may skip the slow path; 0 unless it is up with nothing queued. */
-	uint32_t quick_sends;
+	/* The coarse clock at which it was last seen up with nothing queued; 0 if it is not now. */
+	uint64_t open_at;
 	uint32_t tx_sequence, rx_sequence;
 	uint32_t serial;
 	/* What our messages may still take of its unexpected limit. */
@@ -69,9 +71,6 @@ struct shunt_peer {
 	int32_t ending;
 	/* Its whole limit. */
 	uint64_t tx_limit;
-	/* The last grant of quick_sends, and the coarse clock at that time. */
-	uint32_t quick_grant;
-	uint64_t granted_at;
 	/* Announced sends, and matched receives of announced messages. */
 	uint64_t nr_transfers;
 	struct list_head unexpected;
@@ -97,6 +96,7 @@ struct shunt_peer {
 	bool was_warned_of_limit, was_warned_of_staging;
 	struct link link;
 	struct link_address address;
+	struct shunt_qp_address remote_qps[MAX_RAILS];
 	/* In worker->peers_by_id, by address.id, if is_listed. */
 	struct hash_node by_id;
 	bool is_listed;
@@ -149,7 +149,8 @@ int peer_close(struct shunt_peer *peer, bool force);
 /* connect.c */
 void connect_greeted(struct listener *listener, int fd, uint64_t from_id);
 void connect_link_readable(struct poller_watch *watch);
-void connect_redial(struct shunt_peer *peer);
+/* Tries again the step that could not be taken. */
+void connect_retry(struct shunt_peer *peer);
 /* Handles the packets that have come. */
 void connect_read_link(struct shunt_peer *peer);
 /* Follows the status of its QP. */

@@ -294,20 +294,35 @@ int import_get(struct shunt_peer *peer, struct region_range range, const struct 
 	return 0;
 }
 
+static void remove_imports(struct shunt_peer *peer, bool host_only)
+{
+	struct hash_table *imports = &peer->regions->imports;
+	struct import *import, *next;
+
+	for (size_t i = 0; i < imports->nr_buckets; i++)
+		list_for_each_entry_safe(import, next, &imports->buckets[i], by_id.list)
+			if (!host_only || import->handle.kind == SHUNT_MEMORY_HOST)
+				import_remove(peer, import->handle.id);
+}
+
+void regions_end(struct shunt_peer *peer)
+{
+	struct export *export, *next;
+
+	if (!peer->regions)
+		return;
+	list_for_each_entry_safe(export, next, &peer->regions->exports_by_age, by_age)
+		free_export(export);
+	remove_imports(peer, true);
+}
+
 void regions_destroy(struct shunt_peer *peer)
 {
 	struct regions *regions = peer->regions;
-	struct export *export, *next_export;
-	struct import *import, *next_import;
 
 	if (!regions)
 		return;
-	list_for_each_entry_safe(export, next_export, &regions->exports_by_age, by_age)
-		free_export(export);
-	for (size_t i = 0; i < regions->imports.nr_buckets; i++)
-		list_for_each_entry_safe(import, next_import, &regions->imports.buckets[i],
-					 by_id.list)
-			import_put(import);
+	remove_imports(peer, false);
 	hash_destroy(&regions->exports);
 	hash_destroy(&regions->imports);
 	free(regions);

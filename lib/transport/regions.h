@@ -64,7 +64,8 @@ int import_get(struct shunt_peer *peer, struct region_range range, const struct 
 	       struct import **found, char **address);
 void import_put(struct import *import);
 
-/* No export or import is in use. */
+/* With no export or import in use: the first drops all but the peer's GPU memory. */
+void regions_end(struct shunt_peer *peer);
 void regions_destroy(struct shunt_peer *peer);
 
 #endif

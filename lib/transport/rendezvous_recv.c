@@ -40,7 +40,9 @@ static void choose_protocol(struct shunt_request *request)
 {
 	uint32_t source = request->transfer.offer.source;
 
-	if (memory_on_gpu(&request->transfer.place))
+	if (!request->length)
+		rendezvous_finish(request);
+	else if (memory_on_gpu(&request->transfer.place))
 		gpu_inflow_start(request);
 	else if (source >= SOURCE_GPU_REGION)
 		recv_fetch(request, SHUNT_PROTOCOL_HOST_STAGED);
@@ -72,7 +74,7 @@ bool recv_resume(struct shunt_request *request)
 		return false;
 	if (error) {
 		recv_abort(request, error);
-	} else if (transfer->held || !request->length) {
+	} else if (transfer->held) {
 		rendezvous_finish(request);
 	} else if (transfer->offer.unready) {
 		rendezvous_say(request, WIRE_ASK);

@@ -159,6 +159,9 @@ int send_on_finish(struct shunt_peer *peer, const struct arrival *arrival)
 	if (!request || request->state == SEND_QUEUED || request->state == REQUEST_LANDING ||
 	    finish->length > request->sent_length || finish->protocol > SHUNT_PROTOCOL_HOST_STAGED)
 		return peer_violation(peer, "the end of no transfer");
+	/* The receiver had it all before our cancellation reached it. */
+	if (finish->outcome == OUTCOME_DONE)
+		request_clear_error(request);
 	request->length = finish->length;
 	request->protocol = finish->protocol;
 	rendezvous_take_outcome(request, finish->outcome);

@@ -11,7 +11,6 @@
 #include "transport/tag.h"
 #include "util/settings.h"
 
-#define CHUNK_REQUESTS 128
 #define MAX_CHUNKS (UINT32_MAX / CHUNK_REQUESTS)
 #define AFTER_FLAGS (SHUNT_OP_AFTER_STREAM | SHUNT_OP_AFTER_EVENT)
 
@@ -165,6 +164,13 @@ void request_set_error(struct shunt_request *request, int error)
 	request->why = strdup(shunt_last_error());
 }
 
+void request_clear_error(struct shunt_request *request)
+{
+	request->result = 0;
+	free(request->why);
+	request->why = NULL;
+}
+
 static void release_transfer(struct shunt_request *request)
 {
 	struct transfer *transfer = &request->transfer;
@@ -227,8 +233,7 @@ void request_report(struct shunt_request *request)
 			  (unsigned long long)request->length);
 	else
 		error_set(request->result, "%s", request->why ?: error_describe(request->result));
-	free(request->why);
-	request->why = NULL;
+	request_clear_error(request);
 }
 
 static const char *posted_waits_for(const struct shunt_request *request)

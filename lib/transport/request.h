@@ -99,6 +99,8 @@ struct shunt_request {
 	struct transfer transfer;
 };
 
+#define CHUNK_REQUESTS 128
+
 struct request_pool {
 	/* Chained by node.list.next. */
 	struct list_head *free;
@@ -167,6 +169,7 @@ static inline void request_move(struct shunt_request *request, enum request_stat
 
 /* Makes `error`, and the thread's error text, its result, unless it has failed already. */
 void request_set_error(struct shunt_request *request, int error);
+void request_clear_error(struct shunt_request *request);
 
 /* Completes it, and releases its transfer. It is on a list, or on none but initialised. */
 void request_complete(struct shunt_request *request);
@@ -180,7 +183,7 @@ int request_test_fence(struct shunt_request *request);
 /* Fails with -ETIMEDOUT, and says what the request waits for. */
 int request_timed_out(const struct shunt_request *request, int timeout_ms);
 
-/* Sets the thread's error text for a request that has failed. */
+/* Moves a failed request's reason to the thread's error text, and clears its result. */
 void request_report(struct shunt_request *request);
 
 #endif

@@ -3,8 +3,6 @@
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
 
-/* The most sends between two looks at the clock. */
-#define MAX_QUICK_SENDS 256
 /* Bounds one turn. */
 #define MAX_FLUSHED 256
 
@@ -70,23 +68,6 @@ int tag_on_credit(struct shunt_peer *peer, const struct arrival *arrival)
 	return 0;
 }
 
-/*
- * A program that only sends must still learn that its peer has died. Reading the clock for that
- * would cost as much as a send, so the faster the sends come, the fewer of them do.
- */
-static void look_for_death(struct shunt_peer *peer)
-{
-	uint64_t now = clock_coarse_ns();
-
-	if (now == peer->granted_at) {
-		peer->quick_grant = min_u64(2 * peer->quick_grant + 1, MAX_QUICK_SENDS);
-		return;
-	}
-	peer->quick_grant = 0;
-	peer->granted_at = now;
-	worker_tick(peer->worker);
-}
-
 static int queue_send(struct shunt_peer *peer, const void *buffer, size_t length, uint64_t tag,
 		      const struct operation *operation, struct shunt_request **handle)
 {
@@ -104,7 +85,7 @@ static int queue_send(struct shunt_peer *peer, const void *buffer, size_t length
 	request->tag = tag;
 	request->protocol = SHUNT_PROTOCOL_EAGER;
 	request_move(request, SEND_QUEUED, &peer->queued);
-	peer->quick_sends = 0;
+	peer->open_at = 0;
 	if (!peer->status) {
 		tag_work(peer);
 		if (tag_has_work(peer))
@@ -119,6 +100,7 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 				  struct shunt_request **handle)
 {
 	struct operation operation;
+	uint64_t now;
 	int error =
 		peer_check(peer) ?: operation_check(peer->worker, buffer, length, attr, &operation);
 
@@ -126,13 +108,18 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 		return error;
 	if (!handle)
 		return fail(-EINVAL, "the place for the new request is NULL");
-	look_for_death(peer);
+	/* A program that only sends must still hear of its peer's death, and of its credit. */
+	now = clock_coarse_ns();
+	worker_tick(peer->worker);
+	if (length <= EAGER_MAX_BYTES && list_empty(&peer->queued) && !peer->status &&
+	    !may_send_eagerly(peer, length))
+		worker_poll(peer->worker);
 	if (peer->ending)
 		return peer_report(peer);
 	if (peer->status || !list_empty(&peer->queued) || operation_is_special(&operation) ||
 	    !may_send_eagerly(peer, length) || !send_eagerly(peer, buffer, length, tag))
 		return queue_send(peer, buffer, length, tag, &operation, handle);
-	peer->quick_sends = peer->quick_grant;
+	peer->open_at = now;
 	*handle = NULL;
 	return 0;
 }
@@ -140,12 +127,12 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 int shunt_tag_send(struct shunt_peer *peer, const void *buffer, size_t length, uint64_t tag,
 		   const struct shunt_op_attr *attr, struct shunt_request **handle)
 {
-	if (unlikely(!peer || !handle || !peer->quick_sends || !may_send_eagerly(peer, length) ||
-		     !worker_is_usable(peer->worker) || !operation_is_plain(buffer, attr)))
+	if (unlikely(!peer || !handle || peer->open_at != clock_coarse_ns() ||
+		     !may_send_eagerly(peer, length) || !worker_is_usable(peer->worker) ||
+		     !operation_is_plain(buffer, attr)))
 		return send_slowly(peer, buffer, length, tag, attr, handle);
 	if (unlikely(!send_eagerly(peer, buffer, length, tag)))
 		return send_slowly(peer, buffer, length, tag, NULL, handle);
-	peer->quick_sends--;
 	*handle = NULL;
 	return 0;
 }

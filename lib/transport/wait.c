@@ -152,7 +152,6 @@ static __noinline int collect_failure(struct shunt_request *request)
 	int result = request->result;
 
 	request_report(request);
-	request->result = 0;
 	return result;
 }
 

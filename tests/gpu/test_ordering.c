@@ -156,6 +156,25 @@ static void a_receive_waits_for_a_stream_or_event(int rank, int socket)
 	on_every_route(rank, socket, MIB, order_receives);
 }
 
+static void an_empty_send_signals_the_end_of_a_stream(int rank, int socket)
+{
+	struct end end = end_join_on_gpu(rank, socket, 0);
+	struct shunt_request *request;
+	struct shunt_op_attr attr;
+	struct gate gate;
+
+	if (!rank)
+		gate = order_behind_gate(WAIT_STREAM, &attr);
+	request = end_post(&end, NULL, 0, 1, rank ? NULL : &attr);
+	end_meet(&end);
+	request_stays_pending(request);
+	end_meet(&end);
+	if (!rank)
+		gate_open(&gate);
+	require(!request_finish(request, NULL));
+	end_leave(&end);
+}
+
 /* Two messages with one tag, of which the late rank's first operation waits for a stream. */
 static void keep_order(struct end *end, struct buffer *buffer)
 {
@@ -351,6 +370,8 @@ static void a_killed_peer_fails_its_transfers(int rank, int socket)
 	struct end end = end_join_on_gpu(rank, socket, 0);
 	struct shunt_request *sends[BUFFER_PINNED], *receive;
 	struct buffer buffers[BUFFER_PINNED];
+	struct shunt_op_attr attr;
+	struct gate gate;
 
 	for (int kind = 0; kind_on_gpu(kind); kind++) {
 		buffers[kind] = buffer_create(end.context, kind, MIB);
@@ -360,11 +381,15 @@ static void a_killed_peer_fails_its_transfers(int rank, int socket)
 		}
 		require(!shunt_tag_send(end.peer, buffers[kind].at, MIB, kind, NULL, &sends[kind]));
 	}
+	/* The failures must not wait for a GPU that is busy. */
+	if (!rank)
+		gate = order_behind_gate(WAIT_STREAM, &attr);
 	end_meet(&end);
 	if (rank)
 		raise(SIGKILL);
 	for (int kind = 0; kind_on_gpu(kind); kind++)
 		require(request_finish(sends[kind], NULL) == -ECONNRESET);
+	gate_open(&gate);
 	if (!shunt_tag_recv(end.worker, end.peer, buffers[0].at, MIB, 0, 0, NULL, &receive))
 		require(request_finish(receive, NULL) == -ECONNRESET);
 	buffer_fill(&buffers[0], 0, MIB, 1);
@@ -380,6 +405,7 @@ int main(int argc, char **argv)
 		GPU_TEST(a_new_thread_needs_no_context, TEST_PAIR),
 		GPU_TEST(a_send_waits_for_a_stream_or_event, TEST_PAIR),
 		GPU_TEST(a_receive_waits_for_a_stream_or_event, TEST_PAIR),
+		GPU_TEST(an_empty_send_signals_the_end_of_a_stream, TEST_PAIR),
 		GPU_TEST(an_operation_that_waits_keeps_its_place, TEST_PAIR),
 		GPU_TEST(a_busy_gpu_does_not_hold_up_unmapping, TEST_PAIR),
 		GPU_TEST(a_first_transfer_leaves_a_capture_whole, TEST_PAIR),

@@ -234,6 +234,7 @@ static void rank_main(int socket, void *arg)
 		peers[i] = end_dial(&rank.end, &addresses[i]);
 	for (int i = 0; i < rank.size; i++)
 		await_connection(&rank.end, peers[i]);
+	require(!end_stats(&rank.end).peer_failures);
 	require(meet(socket));
 	launch->body(&rank);
 	end_close(&rank.end);

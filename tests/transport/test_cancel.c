@@ -55,6 +55,23 @@ static void cancel_that_comes_too_late_changes_nothing(void **state)
 	assert_true(pattern_matches(incoming, LONG_BYTES, 1));
 }
 
+static void send_that_was_delivered_is_not_cancelled(void **state)
+{
+	struct pair *pair = *state;
+	struct shunt_request *recv = start_recv(&pair->b, incoming, LONG_BYTES, 1);
+	struct shunt_request *send = start_send(&pair->a, outgoing, LONG_BYTES, 1);
+	int received;
+
+	shunt_progress(pair->b.worker);
+	shunt_progress(pair->a.worker);
+	/* Where it may, the receiver reads the rest by itself. */
+	received = shunt_wait(&recv, 200, NULL);
+	assert_ok(shunt_cancel(send));
+	if (recv)
+		received = pair_wait(pair, &recv, NULL);
+	assert_result(pair_wait(pair, &send, NULL), received);
+}
+
 static void cancelled_send_is_never_received(void **state)
 {
 	struct pair *pair = *state;
@@ -185,6 +202,7 @@ int main(int argc, char **argv)
 		pair_test(wait_times_out_and_says_what_it_waits_for),
 		pair_test(cancelled_receive_leaves_the_message_for_the_next),
 		pair_test(cancel_that_comes_too_late_changes_nothing),
+		pair_test(send_that_was_delivered_is_not_cancelled),
 		pair_test(cancelled_send_is_never_received),
 		cmocka_unit_test(send_that_is_still_queued_cancels_at_once),
 		pair_test(cancel_in_mid_transfer_fails_both_ends),

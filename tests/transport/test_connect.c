@@ -263,6 +263,36 @@ static void running_out_of_descriptors_is_an_error_at_every_step(void **state)
 	run_in_child(connect_with_few_descriptors, NULL);
 }
 
+static void check_peers(struct rank *rank)
+{
+	for (int i = 0; i < rank->size; i++) {
+		rank->end.peer = rank->peers[i];
+		send_pattern(&rank->end, 8, rank->number);
+	}
+	for (int i = 0; i < rank->size; i++) {
+		rank->end.peer = rank->peers[i];
+		recv_pattern(&rank->end, 8, i);
+	}
+}
+
+/* Their hellos hold more descriptors than one user may have in flight. */
+static void connect_many_ranks_as_a_user(int socket, void *arg)
+{
+	struct rlimit few = { 128, 128 };
+	/* Keeps the plug-ins loaded, in case that user cannot reach this folder. */
+	struct shunt_device_list *list;
+
+	require(!shunt_device_list_create(NULL, &list));
+	become_ordinary_user();
+	require(!setrlimit(RLIMIT_NOFILE, &few));
+	run_ranks(test_in_guest() ? 4 : 24, check_peers);
+}
+
+static void many_ranks_connect_at_once_under_a_low_descriptor_limit(void **state)
+{
+	run_in_child(connect_many_ranks_as_a_user, NULL);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -275,6 +305,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(late_connect_finds_the_messages_of_a_worker_that_has_gone),
 		cmocka_unit_test(both_ends_may_close_at_once),
 		pair_test(close_that_times_out_cancels_the_rest),
+		cmocka_unit_test(many_ranks_connect_at_once_under_a_low_descriptor_limit),
 		cmocka_unit_test(running_out_of_descriptors_is_an_error_at_every_step),
 	};
 

@@ -197,7 +197,9 @@ static void program_that_only_sends_learns_of_the_death(void **state)
 	int sends = 0;
 
 	end_join(&end, doomed.socket, NULL);
-	send_pattern(&end, 8, 1);
+	/* A burst, so that sends are on their quickest path. */
+	for (int i = 0; i < 300; i++)
+		send_pattern(&end, 8, 1);
 	child_kill(&doomed);
 	do
 		test_sleep_us(20000);

@@ -185,12 +185,30 @@ static void last_of_the_credit_keeps_coming_back(void **state)
 	pair_close(&pair);
 }
 
+static void sender_that_never_waits_still_gets_its_credit(void **state)
+{
+	static char message[4000];
+	struct shunt_context_attr attr = { .unexpected_bytes = 4 * SMALL_LIMIT };
+	struct pair pair;
+
+	pair_open(&pair, &attr);
+	for (int i = 0; i < 1000; i++) {
+		struct shunt_request *send = start_send(&pair.a, message, sizeof(message), 1);
+
+		/* No receive is posted, so this ends only if the message went eagerly. */
+		assert_ok(shunt_wait(&send, TEST_TIMEOUT_MS, NULL));
+		assert_ok(finish(start_recv(&pair.b, message, sizeof(message), 1)));
+	}
+	pair_close(&pair);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(flood_is_held_back_while_other_peers_go_on),
 		cmocka_unit_test(reverse_order_finishes_in_near_linear_time),
 		cmocka_unit_test(transfers_go_both_ways_past_a_full_limit),
+		cmocka_unit_test(sender_that_never_waits_still_gets_its_credit),
 		cmocka_unit_test(last_of_the_credit_keeps_coming_back),
 	};
 
