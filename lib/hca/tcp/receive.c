@@ -1,0 +1,339 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* What a tcp QP receives: messages, the peer's requests to read, and the bytes of our reads. */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <string.h>
+
+#include "hca/tcp/tcp.h"
+
+/* What is taken beyond the current frame while a read's bytes, which it would copy, may follow. */
+#define LOOK_AHEAD_BYTES 512
+/* Bounds the time that one QP can take from a call. */
+#define MAX_FILLS 4
+/* For TCP_QUICKACK: an even value sends the ACK that is due, and goes on delaying later ones. */
+#define ACK_ONCE 2
+
+static uint32_t buffered(const struct tcp_receiver *rx)
+{
+	return rx->buffer.end - rx->buffer.start;
+}
+
+static const struct tcp_frame *first_frame(const struct tcp_receiver *rx)
+{
+	return (const struct tcp_frame *)(rx->buffer.data + rx->buffer.start);
+}
+
+static struct tcp_pending_read *oldest_read(struct tcp_receiver *rx)
+{
+	return &rx->reads[rx->first_read % TCP_MAX_READS];
+}
+
+static void end_read(struct tcp_qp *qp, struct tcp_pending_read *pending, int status)
+{
+	if (!pending->read)
+		return;
+	pending->read->status = status;
+	pending->read = NULL;
+	tcp_tell(qp);
+}
+
+static void retire_read(struct tcp_qp *qp, int status)
+{
+	struct tcp_receiver *rx = &qp->rx;
+
+	end_read(qp, oldest_read(rx), status);
+	qp->worker->room_has_returned |= rx->nr_reads == TCP_MAX_READS;
+	rx->first_read++;
+	rx->nr_reads--;
+}
+
+void tcp_fail_reads(struct tcp_qp *qp, int error)
+{
+	while (qp->rx.nr_reads)
+		retire_read(qp, error);
+}
+
+void tcp_read_cancel(struct shunt_hca_qp *base, struct shunt_read *read)
+{
+	struct tcp_qp *qp = to_tcp_qp(base);
+
+	for (int i = 0; i < TCP_MAX_READS; i++)
+		if (qp->rx.reads[i].read == read)
+			end_read(qp, &qp->rx.reads[i], -ECANCELED);
+}
+
+/* Where the oldest read's next bytes go, until tcp_range_unlock(); NULL if they are dropped. */
+static char *lock_destination(struct tcp_qp *qp)
+{
+	struct tcp_pending_read *pending = oldest_read(&qp->rx);
+	struct shunt_read *read = pending->read;
+	char *to;
+
+	if (!read)
+		return NULL;
+	to = (char *)read->local + (read->length - pending->left);
+	if (tcp_range_lock(qp->pd, &(struct tcp_range){ read->lkey, (uintptr_t)to, pending->left },
+			   SHUNT_ACCESS_LOCAL_WRITE))
+		return to;
+	end_read(qp, pending, -EACCES);
+	return NULL;
+}
+
+static void count_data(struct tcp_qp *qp, uint32_t bytes)
+{
+	struct tcp_pending_read *pending = oldest_read(&qp->rx);
+
+	qp->rx.data_left -= bytes;
+	pending->left -= bytes;
+	if (!pending->left)
+		retire_read(qp, 0);
+}
+
+/* Takes what the buffer holds of the data frame that is under way. */
+static void take_data(struct tcp_qp *qp)
+{
+	struct tcp_receiver *rx = &qp->rx;
+	uint32_t bytes = min_u64(rx->data_left, buffered(rx));
+
+	if (bytes) {
+		char *to = lock_destination(qp);
+
+		if (to) {
+			memcpy(to, first_frame(rx), bytes);
+			tcp_range_unlock(qp->pd);
+		}
+		rx->buffer.start += bytes;
+		count_data(qp, bytes);
+	}
+	bytes = min_u64(rx->padding_left, buffered(rx));
+	rx->buffer.start += bytes;
+	rx->padding_left -= bytes;
+}
+
+static bool is_sound(struct tcp_qp *qp, const struct tcp_frame *frame)
+{
+	struct tcp_receiver *rx = &qp->rx;
+
+	switch (frame->type) {
+	case TCP_FRAME_MESSAGE:
+		return frame->length <= TCP_MAX_MESSAGE;
+	case TCP_FRAME_READ:
+		return frame->length == sizeof(struct tcp_range) &&
+		       qp->tx.nr_responses < TCP_MAX_READS;
+	case TCP_FRAME_DATA:
+		return rx->nr_reads && frame->length <= oldest_read(rx)->left;
+	case TCP_FRAME_REFUSAL:
+		return rx->nr_reads && !frame->length;
+	default:
+		return false;
+	}
+}
+
+/* Handles a frame that is no message. Only a data frame need not be whole. */
+static void take_frame(struct tcp_qp *qp, const struct tcp_frame *frame)
+{
+	struct tcp_receiver *rx = &qp->rx;
+	struct tcp_sender *tx = &qp->tx;
+
+	rx->buffer.start += sizeof(*frame);
+	if (frame->type == TCP_FRAME_DATA) {
+		rx->data_left = frame->length;
+		rx->padding_left = -frame->length % sizeof(uint64_t);
+		count_data(qp, 0);
+	} else if (frame->type == TCP_FRAME_REFUSAL) {
+		retire_read(qp, -EACCES);
+	} else {
+		rx->buffer.start += frame->length;
+		if (!tx->is_dead)
+			tx->responses[(tx->first_response + tx->nr_responses++) % TCP_MAX_READS] =
+				*(const struct tcp_range *)(frame + 1);
+		tcp_activate(qp);
+	}
+}
+
+/* Works through the buffer. True if it now begins with a whole message. */
+static bool parse(struct tcp_qp *qp)
+{
+	struct tcp_receiver *rx = &qp->rx;
+
+	for (;;) {
+		const struct tcp_frame *frame;
+
+		if (unlikely(rx->data_left || rx->padding_left))
+			take_data(qp);
+		if (buffered(rx) < sizeof(*frame))
+			return false;
+		frame = first_frame(rx);
+		if (unlikely(!is_sound(qp, frame))) {
+			services->log(
+				SHUNT_LOG_WARN,
+				"a tcp peer broke the protocol with a frame of type %u and %u bytes",
+				frame->type, frame->length);
+			tcp_qp_end(qp, -EPROTO);
+			return false;
+		}
+		rx->peer_in_burst = frame->flags & TCP_FRAME_IN_BURST;
+		if (frame->type != TCP_FRAME_DATA && buffered(rx) < tcp_frame_bytes(frame->length))
+			return false;
+		if (likely(frame->type == TCP_FRAME_MESSAGE))
+			return true;
+		take_frame(qp, frame);
+	}
+}
+
+/* Leaves space for a whole frame, at a place that keeps messages aligned. */
+static bool prepare_buffer(struct tcp_qp *qp)
+{
+	struct tcp_receiver *rx = &qp->rx;
+	struct tcp_buffer *buffer = &rx->buffer;
+	uint32_t held = buffered(rx);
+
+	if (!held) {
+		buffer->start = buffer->end = -rx->padding_left % sizeof(uint64_t);
+	} else if (buffer->start > TCP_BUFFER_BYTES / 2) {
+		memmove(buffer->data, first_frame(rx), held);
+		*buffer = (struct tcp_buffer){ buffer->data, 0, held };
+	}
+	if (!buffer->data)
+		buffer->data = tcp_buffer_get(qp->worker);
+	return buffer->data;
+}
+
+static uint32_t bytes_to_buffer(const struct tcp_receiver *rx)
+{
+	uint32_t space = TCP_BUFFER_BYTES - rx->buffer.end, missing = 0;
+
+	if (!rx->nr_reads)
+		return space;
+	if (buffered(rx) >= sizeof(struct tcp_frame))
+		missing = tcp_frame_bytes(first_frame(rx)->length) - buffered(rx);
+	return min_u64(space, missing + LOOK_AHEAD_BYTES);
+}
+
+static void note_input(struct tcp_qp *qp)
+{
+	struct shunt_hca_worker *worker = qp->worker;
+
+	worker->favourite = worker->last_heard == qp ? qp : NULL;
+	worker->last_heard = qp;
+	worker->idle_polls = 0;
+	qp->rx.owes_ack = true;
+}
+
+static __cold void input_ended(struct tcp_qp *qp, int error)
+{
+	char text[SHUNT_IP_TEXT_BYTES];
+
+	if (error && error != ECONNRESET && error != EPIPE)
+		services->log(SHUNT_LOG_WARN, "the connection to %s has broken: %s%s",
+			      services->inet->format(&qp->remote.ips[0], text), strerror(error),
+			      error == ETIMEDOUT ? " (SHUNT_PEER_TIMEOUT)" : "");
+	tcp_qp_end(qp, error == EFAULT || error == ENOMEM ? -error : -ECONNRESET);
+}
+
+/* Receives once: a read's bytes straight into its destination, and all else into the buffer. */
+static void fill(struct tcp_qp *qp)
+{
+	struct tcp_receiver *rx = &qp->rx;
+	struct iovec parts[2] = {};
+	ssize_t got;
+	size_t landed;
+	int error;
+
+	if (unlikely(!prepare_buffer(qp))) {
+		input_ended(qp, ENOMEM);
+		return;
+	}
+	parts[1] = (struct iovec){ rx->buffer.data + rx->buffer.end, bytes_to_buffer(rx) };
+	if (rx->data_left)
+		parts[0].iov_base = lock_destination(qp);
+	if (parts[0].iov_base) {
+		parts[0].iov_len = rx->data_left;
+		got = recvmsg(qp->socket->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
+			      0);
+		error = errno;
+		tcp_range_unlock(qp->pd);
+	} else {
+		if (rx->data_left) {
+			rx->buffer.start = rx->buffer.end = -(rx->data_left + rx->padding_left) % 8;
+			parts[1] = (struct iovec){ rx->buffer.data + rx->buffer.end,
+						   TCP_BUFFER_BYTES - rx->buffer.end };
+		}
+		got = recv(qp->socket->fd, parts[1].iov_base, parts[1].iov_len, 0);
+		error = errno;
+	}
+	rx->is_readable = got == (ssize_t)(parts[0].iov_len + parts[1].iov_len);
+	rx->just_drained = !rx->is_readable;
+	if (got <= 0) {
+		if (!got || error != EAGAIN)
+			input_ended(qp, got ? error : 0);
+		return;
+	}
+	note_input(qp);
+	landed = min_u64(got, parts[0].iov_len);
+	rx->buffer.end += got - landed;
+	if (landed)
+		count_data(qp, landed);
+}
+
+void tcp_acknowledge(struct tcp_qp *qp)
+{
+	if (qp->rx.owes_ack && qp->rx.peer_in_burst)
+		tcp_socket_set(qp->socket, TCP_QUICKACK, ACK_ONCE);
+	qp->rx.owes_ack = false;
+}
+
+static bool find_message(struct tcp_qp *qp, int max_fills)
+{
+	for (int i = 0; !parse(qp); i++) {
+		if (!qp->rx.is_readable || i == max_fills)
+			return false;
+		fill(qp);
+	}
+	return true;
+}
+
+bool tcp_receive(struct tcp_qp *qp)
+{
+	struct tcp_receiver *rx = &qp->rx;
+
+	rx->just_drained = false;
+	if (find_message(qp, MAX_FILLS))
+		return true;
+	if (!rx->is_readable)
+		tcp_acknowledge(qp);
+	if (!buffered(rx))
+		tcp_buffer_put(qp->worker, &rx->buffer.data);
+	return false;
+}
+
+/* Whoever drains a QP without polling must still find all that the socket holds. */
+static __noinline bool peek_at_socket(struct tcp_qp *qp)
+{
+	struct tcp_receiver *rx = &qp->rx;
+
+	if (!qp->socket || rx->just_drained) {
+		rx->just_drained = false;
+		return false;
+	}
+	rx->is_readable = true;
+	tcp_activate(qp);
+	return find_message(qp, rx->nr_reads ? MAX_FILLS : INT_MAX);
+}
+
+const void *tcp_peek(struct shunt_hca_qp *base, uint32_t *length)
+{
+	struct tcp_qp *qp = to_tcp_qp(base);
+
+	if (!parse(qp) && !peek_at_socket(qp))
+		return NULL;
+	*length = first_frame(&qp->rx)->length;
+	return first_frame(&qp->rx) + 1;
+}
+
+void tcp_release(struct shunt_hca_qp *base)
+{
+	struct tcp_receiver *rx = &to_tcp_qp(base)->rx;
+
+	rx->buffer.start += tcp_frame_bytes(first_frame(rx)->length);
+}

@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * What a tcp QP sends: messages, requests to read, and the bytes that the peer reads.
+ *
+ * A committed message must travel even if its sender never calls again. So each is handed to the
+ * kernel at once, and a reservation succeeds only if the kernel has room for it.
+ *
+ * The costly part is the packet, not the call. In a burst, Nagle's algorithm is turned on, and the
+ * kernel gathers frames until the packet before them is acknowledged. Those frames are marked, and
+ * so is the one before them, which tells the receiver not to leave its ACK to a timer.
+ */
+#include <linux/sock_diag.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+
+#include "hca/tcp/tcp.h"
+
+/* Frames in a row that make a burst. */
+#define BURST_FRAMES 4
+/* The kernel's own bookkeeping for a write, and for its packets, counts against its buffer. */
+#define WRITE_OVERHEAD KIB
+#define PACKET_OVERHEAD_SHARE 8
+#define MAX_CHUNK (256 * KIB)
+#define MIN_CHUNK (4 * KIB)
+/* The room that the bytes of reads leave for messages. */
+#define MESSAGE_ROOM (12 * KIB)
+
+static int64_t charge(uint64_t bytes)
+{
+	return bytes + bytes / PACKET_OVERHEAD_SHARE + WRITE_OVERHEAD;
+}
+
+static void set_blocked(struct tcp_qp *qp, bool is_blocked)
+{
+	qp->worker->nr_blocked += is_blocked - qp->tx.is_blocked;
+	qp->tx.is_blocked = is_blocked;
+	tcp_socket_watch(qp->socket, is_blocked ? EPOLLIN | EPOLLOUT : EPOLLIN);
+}
+
+static void drop_leftover(struct tcp_sender *tx)
+{
+	free(tx->leftover.data);
+	tx->leftover = (struct tcp_buffer){};
+}
+
+/* The status changes later, when the input has been read to its end. */
+void tcp_stop_sending(struct tcp_qp *qp)
+{
+	qp->worker->room_has_returned |= qp->tx.is_blocked;
+	set_blocked(qp, false);
+	drop_leftover(&qp->tx);
+	qp->tx.nr_responses = 0;
+	qp->tx.is_dead = true;
+}
+
+static void break_stream(struct tcp_qp *qp)
+{
+	shutdown(qp->socket->fd, SHUT_RDWR);
+	tcp_stop_sending(qp);
+}
+
+/*
+ * Blocks the QP unless there is room for `bytes`, or the socket is as empty as EPOLLOUT would wait
+ * for: with a third of its buffer free.
+ */
+static __noinline bool find_room(struct tcp_qp *qp, uint64_t bytes)
+{
+	uint32_t memory[SK_MEMINFO_VARS] = { [SK_MEMINFO_SNDBUF] = INT32_MAX };
+	socklen_t length = sizeof(memory);
+	int64_t queued;
+
+	if (qp->tx.is_blocked)
+		return false;
+	getsockopt(qp->socket->fd, SOL_SOCKET, SO_MEMINFO, memory, &length);
+	queued = memory[SK_MEMINFO_WMEM_QUEUED];
+	qp->tx.room = memory[SK_MEMINFO_SNDBUF] - queued;
+	if (qp->tx.room >= charge(bytes) || qp->tx.room >= queued / 2 || qp->tx.is_dead)
+		return true;
+	set_blocked(qp, true);
+	return false;
+}
+
+static bool has_room(struct tcp_qp *qp, uint64_t bytes)
+{
+	return likely(qp->tx.room >= charge(bytes)) || find_room(qp, bytes);
+}
+
+static __cold void keep_leftover(struct tcp_qp *qp, const struct iovec *parts, int nr_parts,
+				 size_t bytes, size_t sent)
+{
+	struct tcp_buffer *leftover = &qp->tx.leftover;
+
+	leftover->data = malloc(bytes - sent);
+	if (!leftover->data) {
+		services->log(SHUNT_LOG_WARN, "a tcp QP has no memory for %zu bytes", bytes - sent);
+		break_stream(qp);
+		return;
+	}
+	for (const struct iovec *part = parts; part < parts + nr_parts; part++) {
+		size_t skipped = min_u64(sent, part->iov_len);
+
+		memcpy(leftover->data + leftover->end, (char *)part->iov_base + skipped,
+		       part->iov_len - skipped);
+		leftover->end += part->iov_len - skipped;
+		sent -= skipped;
+	}
+	qp->tx.room = 0;
+	set_blocked(qp, true);
+}
+
+static void write_frame(struct tcp_qp *qp, struct iovec *parts, int nr_parts, size_t bytes)
+{
+	struct msghdr message = { .msg_iov = parts, .msg_iovlen = nr_parts };
+	int fd = qp->socket->fd;
+	ssize_t sent;
+
+	if (unlikely(qp->tx.is_dead))
+		return;
+	sent = nr_parts == 1 ? send(fd, parts->iov_base, bytes, MSG_NOSIGNAL) :
+			       sendmsg(fd, &message, MSG_NOSIGNAL);
+	qp->tx.room -= charge(bytes);
+	qp->worker->idle_polls = 0;
+	if (unlikely(sent < 0 && errno != EAGAIN)) {
+		break_stream(qp);
+		return;
+	}
+	if (list_empty(&qp->unconfirmed))
+		tcp_expect_ack(qp);
+	if (unlikely(sent != (ssize_t)bytes))
+		keep_leftover(qp, parts, nr_parts, bytes, sent < 0 ? 0 : sent);
+}
+
+void tcp_unblock(struct tcp_qp *qp)
+{
+	struct tcp_buffer *leftover = &qp->tx.leftover;
+
+	if (leftover->data) {
+		ssize_t sent = send(qp->socket->fd, leftover->data + leftover->start,
+				    leftover->end - leftover->start, MSG_NOSIGNAL);
+
+		if (sent < 0 && errno != EAGAIN)
+			break_stream(qp);
+		if (sent > 0)
+			leftover->start += sent;
+		if (leftover->start < leftover->end)
+			return;
+		drop_leftover(&qp->tx);
+	}
+	qp->worker->room_has_returned |= qp->tx.is_blocked;
+	qp->worker->idle_polls = 0;
+	set_blocked(qp, false);
+}
+
+static void begin_burst(struct tcp_qp *qp)
+{
+	int unsent = 1;
+
+	/* The marked frame must be on its way, or nobody would hurry the ACK that frees it. */
+	ioctl(qp->socket->fd, SIOCOUTQNSD, &unsent);
+	if (unsent || qp->tx.leftover.data)
+		return;
+	tcp_socket_set(qp->socket, TCP_NODELAY, 0);
+	qp->tx.nagles = true;
+}
+
+void tcp_end_burst(struct tcp_qp *qp)
+{
+	/* This also sends what the kernel has gathered. */
+	if (qp->tx.nagles)
+		tcp_socket_set(qp->socket, TCP_NODELAY, 1);
+	qp->tx.nagles = false;
+	qp->tx.streak = qp->tx.streak_at_poll = 0;
+}
+
+/* The payload follows `frame`, with space for the padding. */
+static void send_frame(struct tcp_qp *qp, struct tcp_frame *frame, uint16_t type, uint32_t length)
+{
+	struct iovec whole = { frame, tcp_frame_bytes(length) };
+	bool in_burst = ++qp->tx.streak >= BURST_FRAMES || qp->tx.nagles;
+
+	*frame = (struct tcp_frame){ length, type, in_burst ? TCP_FRAME_IN_BURST : 0 };
+	memset((char *)(frame + 1) + length, 0, whole.iov_len - sizeof(*frame) - length);
+	write_frame(qp, &whole, 1, whole.iov_len);
+	if (in_burst && !qp->tx.nagles)
+		begin_burst(qp);
+	tcp_activate(qp);
+}
+
+void *tcp_reserve(struct shunt_hca_qp *base, uint32_t length)
+{
+	struct tcp_qp *qp = to_tcp_qp(base);
+
+	if (base->status || length > TCP_MAX_MESSAGE || !has_room(qp, tcp_frame_bytes(length)))
+		return NULL;
+	if (!qp->tx.staging)
+		qp->tx.staging = tcp_buffer_get(qp->worker);
+	if (likely(qp->tx.staging))
+		return qp->tx.staging + sizeof(struct tcp_frame);
+	services->log(SHUNT_LOG_WARN, "a tcp QP has no memory for a message");
+	break_stream(qp);
+	return NULL;
+}
+
+void tcp_commit(struct shunt_hca_qp *base, uint32_t length)
+{
+	struct tcp_qp *qp = to_tcp_qp(base);
+
+	send_frame(qp, (struct tcp_frame *)qp->tx.staging, TCP_FRAME_MESSAGE, length);
+	tcp_buffer_put(qp->worker, &qp->tx.staging);
+}
+
+int tcp_read_start(struct shunt_hca_qp *base, struct shunt_read *read)
+{
+	struct tcp_qp *qp = to_tcp_qp(base);
+	struct tcp_receiver *rx = &qp->rx;
+	struct {
+		struct tcp_frame frame;
+		struct tcp_range range;
+	} request = { .range = { read->rkey, read->remote, read->length } };
+
+	if (base->status)
+		return services->fail(-ECONNRESET, "the QP is not connected");
+	if (rx->nr_reads == TCP_MAX_READS || !has_room(qp, sizeof(request)))
+		return -EAGAIN;
+	read->status = -EINPROGRESS;
+	rx->reads[(rx->first_read + rx->nr_reads++) % TCP_MAX_READS] =
+		(struct tcp_pending_read){ read, read->length };
+	send_frame(qp, &request.frame, TCP_FRAME_READ, sizeof(request.range));
+	return 0;
+}
+
+/* Sends the next chunk of the peer's oldest read, straight from the registered memory. */
+static void respond(struct tcp_qp *qp)
+{
+	static const uint64_t padding;
+	struct tcp_sender *tx = &qp->tx;
+	struct tcp_range *range = &tx->responses[tx->first_response % TCP_MAX_READS];
+	struct tcp_frame frame = { .type = TCP_FRAME_REFUSAL };
+	struct iovec parts[] = { { &frame, sizeof(frame) },
+				 { (void *)(uintptr_t)range->start, 0 },
+				 { (void *)&padding, 0 } };
+	int64_t fits;
+	bool is_allowed;
+
+	if (!has_room(qp, min_u64(range->length, MAX_CHUNK) + MESSAGE_ROOM))
+		return;
+	tcp_end_burst(qp);
+	fits = tx->room - tx->room / PACKET_OVERHEAD_SHARE - (int64_t)MESSAGE_ROOM;
+	fits = fits < (int64_t)MIN_CHUNK ? MIN_CHUNK : min_u64(fits, MAX_CHUNK);
+	is_allowed = tcp_range_lock(qp->pd, range, SHUNT_ACCESS_REMOTE_READ);
+	if (is_allowed) {
+		frame = (struct tcp_frame){ min_u64(range->length, fits), TCP_FRAME_DATA, 0 };
+		parts[1].iov_len = frame.length;
+		parts[2].iov_len = -frame.length % sizeof(padding);
+		range->start += frame.length;
+		range->length -= frame.length;
+	}
+	if (!is_allowed || !range->length) {
+		tx->first_response++;
+		tx->nr_responses--;
+	}
+	write_frame(qp, parts, ARRAY_SIZE(parts), tcp_frame_bytes(frame.length));
+	if (is_allowed)
+		tcp_range_unlock(qp->pd);
+}
+
+bool tcp_transmit(struct tcp_qp *qp)
+{
+	struct tcp_sender *tx = &qp->tx;
+
+	if (tx->streak == tx->streak_at_poll)
+		tcp_end_burst(qp);
+	tx->streak_at_poll = tx->streak;
+	if (tx->nr_responses)
+		respond(qp);
+	return tx->streak || (tx->nr_responses && !tx->is_blocked);
+}
