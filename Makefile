@@ -59,6 +59,7 @@ include tests/lint.mk
 
 all:
 	@echo "Built Shunt in $(O), with the plug-ins: $(PLUGIN_NAMES). CUDA is found at run time."
+	@$(if $(HAS_IBV),,echo "Left out: the ibverbs plug-in; it needs libibverbs-dev 35 or later.")
 	@echo "Left out: the kernel modules, which only the loop plug-in needs (make modules)."
 
 # Programs find the library, and it its plug-ins, by these relative places.
@@ -72,7 +73,7 @@ install: $(LIBSHUNT) $(PLUGINS) $(TOOLS)
 	@echo "Installed Shunt in $(DESTDIR)$(PREFIX)."
 	@[ -n "$(DESTDIR)" ] || echo "Programs find it after ldconfig, or by an rpath of $(PREFIX)/lib."
 
-PACKAGES := gcc libc6-dev libcmocka-dev linux-libc-dev make
+PACKAGES := gcc libc6-dev libcmocka-dev libibverbs-dev linux-libc-dev make
 CI_PACKAGES := clang-format clang-tidy g++ pyflakes3 python3 shellcheck util-linux
 
 deps:

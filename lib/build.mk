@@ -7,7 +7,14 @@ LIBSHUNT := $(O)/lib/libshunt.so
 RING_SOURCES := $(wildcard lib/hca/common/ring*.c)
 LIB_SOURCES := $(wildcard $(patsubst %,lib/%/*.c,util link broker memory verbs transport)) \
 	$(filter-out $(RING_SOURCES),$(wildcard lib/hca/common/*.c))
-PLUGIN_NAMES := $(filter-out common,$(notdir $(wildcard lib/hca/*)))
+
+# The plug-ins that need libibverbs, with the calls of rdma-core 35.
+IBV_PLUGINS := ibverbs
+IBV_SOURCES := $(wildcard lib/hca/common/ibv/*.c)
+HAS_IBV := $(shell echo 'void *probe = ibv_is_fork_initialized;' | \
+	$(CC) $(CPPFLAGS) -include infiniband/verbs.h -fsyntax-only -xc - 2>/dev/null && echo 1)
+
+PLUGIN_NAMES := $(filter-out common $(if $(HAS_IBV),,$(IBV_PLUGINS)),$(notdir $(wildcard lib/hca/*)))
 PLUGINS := $(PLUGIN_NAMES:%=$(O)/lib/shunt/shunt-%.so)
 
 # For programs one folder below $(O), so that they run from there with no environment set.
@@ -24,6 +31,10 @@ $(LIBSHUNT): $(O)/lib/$(SONAME) | $(PLUGINS)
 	$(call quiet,LN) ln -sf $(SONAME) $@
 
 $(O)/lib/shunt/shunt-%.so: $$(call objects,$$(wildcard lib/hca/$$*/*.c) $(RING_SOURCES))
-	$(call quiet,LINK) $(LINK) -shared -Wl,-z,defs $^ -o $@
+	$(call quiet,LINK) $(LINK) -shared -Wl,-z,defs $^ $(PLUGIN_LIBS) -o $@
+
+# libibverbs cannot be unloaded cleanly: it keeps its devices and providers for ever.
+$(IBV_PLUGINS:%=$(O)/lib/shunt/shunt-%.so): PLUGIN_LIBS := -libverbs -Wl,-z,nodelete
+$(IBV_PLUGINS:%=$(O)/lib/shunt/shunt-%.so): $(call objects,$(IBV_SOURCES))
 
 all: $(LIBSHUNT) $(PLUGINS)

@@ -28,6 +28,8 @@ extern "C" {
 #define SHUNT_CAP_ASYNC_READ (1ull << 8)
 /* Registering pins memory: it is slow, counts against RLIMIT_MEMLOCK, and outlives a remapping. */
 #define SHUNT_CAP_PINS (1ull << 9)
+/* A peer that has gone is noticed only by a request to it, once its retries have run out. */
+#define SHUNT_CAP_SILENT_DEATH (1ull << 10)
 
 struct shunt_net_settings;
 

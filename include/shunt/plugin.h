@@ -117,6 +117,12 @@ struct shunt_services {
 	const struct shunt_local_ops *local;
 	const struct shunt_broker_ops *broker;
 	const struct shunt_inet_ops *inet;
+	/*
+	 * For a descriptor that another library will close: like `fd_end`, but it returns 0 or
+	 * -ENOMEM, ignores -1, and never closes. Call `fd_forget` before that library does.
+	 */
+	int (*fd_end_borrowed)(int fd);
+	void (*fd_forget)(int fd);
 };
 
 /* The plug-in defines these. */
@@ -133,7 +139,7 @@ struct shunt_hca_mr_attr {
 	uint32_t access;
 	/* enum shunt_memory_kind */
 	uint32_t kind;
-	/* A descriptor that holds the memory from `offset` on, or -1. */
+	/* A descriptor that holds the memory from `offset` on, or -1. It stays the caller's. */
 	int32_t fd;
 	uint32_t reserved;
 	uint64_t offset;

@@ -272,6 +272,39 @@ struct shunt_qp_address {
 
 SHUNT_API int shunt_qp_address(struct shunt_qp *qp, struct shunt_qp_address *address);
 
+enum shunt_ib_link {
+	SHUNT_IB_LINK_UNKNOWN,
+	SHUNT_IB_LINK_INFINIBAND,
+	SHUNT_IB_LINK_ETHERNET,
+};
+
+/*
+ * What the address of a QP on InfiniBand or RoCE says, whichever plug-in made it: enough to connect
+ * to a program that does not use Shunt. Numbers are in host byte order.
+ */
+struct shunt_ib_address {
+	uint32_t size;
+	uint32_t qpn;
+	/* Of the first packet that the QP sends. */
+	uint32_t psn;
+	/* InfiniBand needs the LID, and RoCE the GID. The other may be zero. */
+	uint16_t lid;
+	/* A connection takes the smaller of its ends' MTUs. 0 leaves it to the other end. */
+	uint16_t mtu;
+	uint8_t gid[16];
+	/* enum shunt_ib_link */
+	uint8_t link;
+	/* How many reads and atomics the QP serves at once. By default 1. */
+	uint8_t max_reads;
+	uint8_t reserved[6];
+};
+
+/* Fails with -EINVAL for the address of any other kind of QP. */
+SHUNT_API int shunt_ib_address_read(const struct shunt_qp_address *address,
+				    struct shunt_ib_address *ib);
+SHUNT_API int shunt_ib_address_build(const struct shunt_ib_address *ib,
+				     struct shunt_qp_address *address);
+
 /*
  * Each end calls this once, with the other's address, or a QP with its own. It does not block,
  * and sends may be posted straight away. Receives may be posted even before.

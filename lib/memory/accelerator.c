@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "memory/known_host.h"
 #include "util/log.h"
@@ -140,4 +141,16 @@ int memory_classify(const void *address, size_t length, struct memory_place *pla
 	}
 	*place = found;
 	return 0;
+}
+
+int memory_dmabuf(const struct memory_place *place, const void *address, size_t length,
+		  uint64_t *offset)
+{
+	size_t page = sysconf(_SC_PAGESIZE), lead = (uintptr_t)address % page;
+	int fd = accelerator->dmabuf(place->context, (uintptr_t)address - lead,
+				     align_up(lead + length, page));
+
+	if (fd >= 0)
+		*offset = lead;
+	return fd;
 }

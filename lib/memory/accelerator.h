@@ -64,6 +64,8 @@ struct accelerator {
 	/* Fills in the handle's UUID and opaque bytes. `*fd` is the caller's, or -1. */
 	int (*share)(const struct gpu_allocation *allocation, struct memory_handle *handle,
 		     int *fd);
+	/* For whole pages. Returns a descriptor that is the caller's. */
+	int (*dmabuf)(void *context, uintptr_t start, size_t length);
 	int (*map)(const struct memory_handle *handle, int fd, const struct memory_place *user,
 		   void **address);
 	/* With SHARE_GPU_HANDLE it waits for the context's work. */

@@ -55,6 +55,7 @@ int cuda_inspect(const void *address, struct gpu_allocation *allocation);
 int cuda_alloc(const struct memory_place *place, size_t *length, void **address);
 void cuda_free(const struct memory_place *place, void *address, size_t length);
 int cuda_share(const struct gpu_allocation *allocation, struct memory_handle *handle, int *fd);
+int cuda_dmabuf(void *context, uintptr_t start, size_t length);
 int cuda_map(const struct memory_handle *handle, int fd, const struct memory_place *user,
 	     void **address);
 void cuda_unmap(void *context, enum share_method method, void *address, size_t length);

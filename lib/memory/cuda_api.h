@@ -34,6 +34,7 @@
 	X(CUDA_TYPE_HOST, CU_MEMORYTYPE_HOST, 1)                                    \
 	X(CUDA_TYPE_DEVICE, CU_MEMORYTYPE_DEVICE, 2)                                \
 	X(CUDA_HANDLE_DESCRIPTOR, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)      \
+	X(CUDA_RANGE_DMABUF, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1)                \
 	X(CUDA_ALLOCATION_PINNED, CU_MEM_ALLOCATION_TYPE_PINNED, 1)                 \
 	X(CUDA_LOCATION_DEVICE, CU_MEM_LOCATION_TYPE_DEVICE, 1)                     \
 	X(CUDA_ACCESS_READ_WRITE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)            \
@@ -113,6 +114,8 @@ struct cuda_access {
 	X(cuMemRetainAllocationHandle, , (uint64_t * chunk, void *address))                        \
 	X(cuMemExportToShareableHandle, , (void *fd, uint64_t chunk, int type, uint64_t flags))    \
 	X(cuMemImportFromShareableHandle, , (uint64_t * chunk, void *fd, int type))                \
+	X(cuMemGetHandleForAddressRange, ,                                                         \
+	  (void *fd, uint64_t at, size_t length, int type, uint64_t flags))                        \
 	X(cuIpcGetMemHandle, , (struct cuda_ipc_handle * handle, uint64_t at))                     \
 	X(cuIpcOpenMemHandle, _v2,                                                                 \
 	  (uint64_t * at, struct cuda_ipc_handle handle, unsigned int flags))                      \

@@ -121,6 +121,7 @@ static const struct accelerator cuda_accelerator = {
 	.alloc = cuda_alloc,
 	.free = cuda_free,
 	.share = cuda_share,
+	.dmabuf = cuda_dmabuf,
 	.map = cuda_map,
 	.unmap = cuda_unmap,
 	.reach = cuda_reach,

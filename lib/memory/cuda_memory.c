@@ -183,6 +183,20 @@ static int export_memory(const struct gpu_allocation *allocation, struct memory_
 	return result;
 }
 
+int cuda_dmabuf(void *context, uintptr_t start, size_t length)
+{
+	int fd = -1;
+	int result = cuda_in(context, cuda.cuMemGetHandleForAddressRange(&fd, start, length,
+									 CUDA_RANGE_DMABUF, 0));
+
+	if (result)
+		return fail(-ENOTSUP, "CUDA gives no dma-buf for this memory: %s",
+			    cuda_describe(result));
+	fd_begin();
+	fd = fd_end(fd);
+	return fd < 0 ? fail(-ENOTSUP, "out of memory for a dma-buf's descriptor") : fd;
+}
+
 int cuda_share(const struct gpu_allocation *allocation, struct memory_handle *handle, int *fd)
 {
 	int made = -1;

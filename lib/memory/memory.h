@@ -63,6 +63,13 @@ struct memory_identity {
 /* For an address that has been GPU memory; fails if it is no longer. */
 int memory_identify(const void *address, struct memory_identity *identity);
 
+/*
+ * A dma-buf for the pages of a range of SHUNT_MEMORY_DEVICE, for a NIC to register: a descriptor
+ * for fd_close(), or -ENOTSUP. The range starts at `*offset` in it.
+ */
+int memory_dmabuf(const struct memory_place *place, const void *address, size_t length,
+		  uint64_t *offset);
+
 /* What a peer needs, beside a descriptor, to map a region. It travels as bytes. */
 struct memory_handle {
 	/* Never 0, and never used again in this process. */

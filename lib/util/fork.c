@@ -57,22 +57,44 @@ int fail_inherited(void)
 	return fail(-ECHILD, "this handle was inherited over fork(); a child must make its own");
 }
 
-int fd_record(int fd)
+static int record(int fd)
 {
 	if ((size_t)fd >= owned_size) {
 		size_t size = 2 * (size_t)fd + 64;
 		bool *grown = realloc(owned, size);
 
-		if (!grown) {
-			close(fd);
+		if (!grown)
 			return -ENOMEM;
-		}
 		memset(grown + owned_size, 0, size - owned_size);
 		owned = grown;
 		owned_size = size;
 	}
 	owned[fd] = true;
-	return fd;
+	return 0;
+}
+
+int fd_record(int fd)
+{
+	if (!record(fd))
+		return fd;
+	close(fd);
+	return -ENOMEM;
+}
+
+int fd_end_borrowed(int fd)
+{
+	int error = fd < 0 ? 0 : record(fd);
+
+	fd_unlock();
+	return error;
+}
+
+void fd_forget(int fd)
+{
+	fd_begin();
+	if ((size_t)fd < owned_size)
+		owned[fd] = false;
+	fd_unlock();
 }
 
 int fd_end(int fd)

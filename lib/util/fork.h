@@ -28,4 +28,8 @@ int fd_end(int fd);
 /* Ignores negative values. */
 void fd_close(int fd);
 
+/* fd_end() and fd_close() for a descriptor that another library closes. */
+int fd_end_borrowed(int fd);
+void fd_forget(int fd);
+
 #endif

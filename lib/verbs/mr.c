@@ -40,6 +40,17 @@ static int fault_in(const struct shunt_hca_mr_attr *attr)
 		    writing ? "writable" : "readable");
 }
 
+/* Without one, the plug-in may have another way. */
+static void offer_dmabuf(const struct memory_place *place, struct shunt_hca_mr_attr *attr)
+{
+	int fd = memory_dmabuf(place, attr->address, attr->length, &attr->offset);
+
+	if (fd >= 0)
+		attr->fd = fd;
+	else
+		log_info("registering %p: %s", attr->address, shunt_last_error());
+}
+
 static int examine(const struct shunt_device *device, struct shunt_hca_mr_attr *attr)
 {
 	struct memory_place place = { .kind = SHUNT_MEMORY_HOST };
@@ -69,6 +80,8 @@ static int examine(const struct shunt_device *device, struct shunt_hca_mr_attr *
 			    attr->address, device->info->name);
 	/* To a device that knows no difference, pinned memory is host memory. */
 	attr->kind = kinds & 1u << place.kind ? place.kind : SHUNT_MEMORY_HOST;
+	if (attr->kind == SHUNT_MEMORY_DEVICE)
+		offer_dmabuf(&place, attr);
 	return place.kind == SHUNT_MEMORY_HOST && device->plugin == &soft_verbs ? fault_in(attr) :
 										  0;
 }
@@ -93,6 +106,7 @@ int shunt_mr_register(struct shunt_pd *pd, void *address, size_t length, uint32_
 	mr = calloc(1, sizeof(*mr));
 	error = mr ? pd->device->plugin->mr_register(pd->hca, &attr, &mr->hca) :
 		     fail(-ENOMEM, "no memory for an MR");
+	fd_close(attr.fd);
 	if (error) {
 		free(mr);
 		return device_leave(pd->device, error);

@@ -33,6 +33,8 @@ static const struct shunt_services services = {
 	.local = &local_ops,
 	.broker = &broker_ops,
 	.inet = &inet_ops,
+	.fd_end_borrowed = fd_end_borrowed,
+	.fd_forget = fd_forget,
 };
 
 /*

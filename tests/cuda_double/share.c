@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "cuda_double/double.h"
@@ -245,6 +246,25 @@ int cuMemExportToShareableHandle(void *fd, uint64_t chunk, int type, uint64_t fl
 		return CUDA_INVALID_VALUE;
 	*(int *)fd = fcntl(backing->fd, F_DUPFD_CLOEXEC, 0);
 	return *(int *)fd < 0 ? CUDA_OUT_OF_MEMORY : 0;
+}
+
+/* The stand-in for a dma-buf is an empty file of the range's length. Pools give none. */
+int cuMemGetHandleForAddressRange(void *fd, uint64_t at, size_t length, int type, uint64_t flags)
+{
+	struct range *range;
+	int made;
+
+	ENTER(NEEDS_CONTEXT);
+	range = range_at(&ranges, at);
+	if (!range || type != CUDA_RANGE_DMABUF || (at | length) % sysconf(_SC_PAGESIZE))
+		return CUDA_INVALID_VALUE;
+	if (range->kind != RANGE_PLAIN && range->kind != RANGE_CHUNK)
+		return CUDA_NOT_SUPPORTED;
+	made = memfd_create("dmabuf", MFD_CLOEXEC);
+	if (made < 0 || ftruncate(made, length))
+		return CUDA_OUT_OF_MEMORY;
+	*(int *)fd = made;
+	return 0;
 }
 
 int cuMemImportFromShareableHandle(uint64_t *chunk, void *fd, int type)

@@ -28,6 +28,7 @@ static const struct flag capabilities[] = {
 	{ SHUNT_CAP_SAME_HOST, "same_host" },
 	{ SHUNT_CAP_ASYNC_READ, "async_read" },
 	{ SHUNT_CAP_PINS, "pins" },
+	{ SHUNT_CAP_SILENT_DEATH, "silent_death" },
 	{ 0 },
 };
 
@@ -109,6 +110,8 @@ static void print_device_json(const struct shunt_device_info *device, int positi
 	json_member(position ? ",{" : "{", "name", device->name);
 	json_member(",", "plugin", device->plugin);
 	json_member(",", "bus_id", device->bus_id);
+	json_member(",", "interface", device->interface);
+	json_member(",", "details", device->details);
 	printf(",\"priority\":%u,\"ports\":%u,\"speed_mbps\":%u,\"max_message\":%" PRIu64,
 	       device->priority, device->ports, device->speed_mbps, device->max_message);
 	printf(",\"max_qp_depth\":%u,\"max_cq_depth\":%u,\"max_sge\":%u,\"max_inline\":%u",
@@ -125,6 +128,10 @@ static void print_device_text(const struct shunt_device_info *device)
 	printf("Device %s\n", device->name);
 	printf("  plug-in:        %s, priority %u\n", device->plugin, device->priority);
 	printf("  bus id:         %s\n", device->bus_id[0] ? device->bus_id : "none (software)");
+	if (device->interface[0])
+		printf("  interface:      %s\n", device->interface);
+	if (device->details[0])
+		printf("  details:        %s\n", device->details);
 	if (device->speed_mbps)
 		printf("  ports:          %u, at %u Mbit/s\n", device->ports, device->speed_mbps);
 	else
