@@ -70,6 +70,8 @@ struct shunt_device_list_attr {
 	const char *plugins;
 	/* Folders searched before Shunt's own, colon-separated (SHUNT_PLUGIN_PATH). */
 	const char *plugin_path;
+	/* A folder through which containers on one host reach each other (SHUNT_SOCKET_DIR). */
+	const char *socket_dir;
 	/* Interfaces, their IP addresses, and RDMA devices to use, comma-separated (SHUNT_NICS). */
 	const char *nics;
 	/* The TCP ports to listen on, as "FIRST-LAST" (SHUNT_PORTS). By default any. */

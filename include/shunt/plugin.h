@@ -23,6 +23,7 @@ extern "C" {
 
 #define SHUNT_LOCAL_NAME_BYTES 16
 #define SHUNT_LOCAL_MAX_FDS 2
+#define SHUNT_SOCKET_DIR_BYTES 68
 
 struct shunt_broker_ops;
 
@@ -30,8 +31,15 @@ struct shunt_broker_ops;
 struct shunt_local_ops {
 	/* Each returns a descriptor for `fd_close`. `listen` picks the name. */
 	int (*listen)(uint8_t name[SHUNT_LOCAL_NAME_BYTES]);
-	/* -EAGAIN if the listener's backlog is full. */
-	int (*dial)(const uint8_t name[SHUNT_LOCAL_NAME_BYTES]);
+	/* If the user has named a socket folder: listens there too, under the same name. */
+	int (*listen_in_folder)(const struct shunt_net_settings *settings,
+				const uint8_t name[SHUNT_LOCAL_NAME_BYTES]);
+	/* Closes that listener, and removes its file. Ignores a negative `fd`. */
+	void (*unlisten_in_folder)(const struct shunt_net_settings *settings,
+				   const uint8_t name[SHUNT_LOCAL_NAME_BYTES], int fd);
+	/* Tries both places. -EAGAIN if the listener's backlog is full. */
+	int (*dial)(const struct shunt_net_settings *settings,
+		    const uint8_t name[SHUNT_LOCAL_NAME_BYTES]);
 	/* -EAGAIN if nobody waits. */
 	int (*accept)(int listener);
 	/* Sends one whole packet, or fails, with -EAGAIN if there is no room. */
@@ -54,6 +62,7 @@ struct shunt_net_settings {
 	/* Empty if unset. Shunt itself leaves out the devices that `nics` does not name. */
 	char nics[1024];
 	char rdma[256];
+	char socket_dir[SHUNT_SOCKET_DIR_BYTES];
 	/* Both are 0 for any port. */
 	uint16_t first_port, last_port;
 	uint32_t peer_timeout_s;

@@ -144,6 +144,36 @@ int inet_accept(const struct shunt_net_settings *settings, int listener)
 	return fail(fd, "cannot accept a connection: %s", error_describe(fd));
 }
 
+void inet_bound_silence(const struct shunt_net_settings *settings, int fd)
+{
+	set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, settings->peer_timeout_s * 1000);
+}
+
+bool inet_socket_ips(int fd, struct shunt_ip *local, struct shunt_ip *peer)
+{
+	union socket_address address = {};
+	socklen_t length = sizeof(address);
+
+	if (!getpeername(fd, &address.any, &length))
+		ip_from_socket_address(&address.any, peer, NULL);
+	length = sizeof(address);
+	return !getsockname(fd, &address.any, &length) &&
+	       ip_from_socket_address(&address.any, local, NULL);
+}
+
+bool inet_route_source(const struct shunt_ip *to, struct shunt_ip *source)
+{
+	union socket_address address;
+	socklen_t length = socket_address(to, 1, &address);
+	int fd = fd_open(socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	struct shunt_ip peer;
+	bool found =
+		fd >= 0 && !connect(fd, &address.any, length) && inet_socket_ips(fd, source, &peer);
+
+	fd_close(fd);
+	return found;
+}
+
 const struct shunt_inet_ops inet_ops = {
 	.interfaces = inet_interfaces,
 	.listen = inet_listen,

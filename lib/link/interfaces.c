@@ -56,6 +56,14 @@ bool ip_from_socket_address(const struct sockaddr *address, struct shunt_ip *ip,
 	return true;
 }
 
+bool interface_has_ip(const struct shunt_interface *interface, const struct shunt_ip *ip)
+{
+	for (uint32_t i = 0; i < interface->nr_ips; i++)
+		if (!memcmp(&interface->ips[i], ip, sizeof(*ip)))
+			return true;
+	return false;
+}
+
 /* An alias such as eth0:1 belongs to eth0. */
 static void name_of(const struct ifaddrs *entry, char name[SHUNT_NAME_MAX])
 {

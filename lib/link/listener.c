@@ -1,82 +1,244 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Accepting control links, and dropping those that do not know the secret. */
+/* Accepting control links, and dropping connections that do not know the secret. */
+#include "link/listener.h"
+
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 
-#include "link/link.h"
+#include "link/handshake.h"
+#include "link/inet.h"
 #include "link/local.h"
+#include "util/clock.h"
 #include "util/fork.h"
 #include "util/log.h"
 #include "util/secret.h"
 
-/* Past this many silent connections, the oldest makes way. */
-#define MAX_STRANGERS 256
-/* Bounds the time that a flood can take from one call; more than a backlog holds. */
-#define MAX_ACCEPTS 8192
+/* Past so many, the oldest makes way. Only one who has the address can be challenged. */
+#define MAX_SILENT 256
+#define MAX_CHALLENGED 16384
+#define SILENCE_NS (10 * NS_PER_S)
+/* Bounds the time that a flood can take from one call. */
+#define MAX_ACCEPTS 64
 
-struct stranger {
+enum door_kind {
+	DOOR_UNIX,
+	DOOR_FOLDER,
+	DOOR_TCP,
+	DOOR_LOOKUP
+};
+
+struct door {
 	struct poller_watch watch;
 	struct listener *listener;
 	struct list_head node;
+	enum door_kind kind;
 	int fd;
+	uint8_t secret[LINK_SECRET_BYTES];
 };
 
+struct stranger {
+	struct poller_watch watch;
+	struct door *door;
+	struct stranger_queue *queue;
+	struct list_head node;
+	uint64_t came_at;
+	struct handshake handshake;
+	struct proof proof;
+	size_t got;
+	int fd;
+	bool is_challenged;
+};
+
+static bool is_tcp(const struct door *door)
+{
+	return door->kind >= DOOR_TCP;
+}
+
+static void dequeue(struct stranger *stranger)
+{
+	list_del(&stranger->node);
+	stranger->queue->count--;
+}
+
 /* Returns its socket. */
-static int release_stranger(struct stranger *stranger)
+static int release(struct stranger *stranger)
 {
 	int fd = stranger->fd;
 
-	poller_remove(stranger->listener->poller, fd);
-	list_del(&stranger->node);
-	stranger->listener->nr_strangers--;
+	poller_remove(stranger->door->listener->poller, fd);
+	dequeue(stranger);
 	free(stranger);
 	return fd;
 }
 
-static void reject(struct listener *listener, int fd, const char *why)
+static void reject(struct stranger *stranger, const char *why)
 {
 	log_info("dropped a connection: %s", why);
-	listener->rejected++;
-	fd_close(fd);
+	stranger->door->listener->rejected++;
+	fd_close(release(stranger));
+}
+
+static struct stranger *oldest_of(struct stranger_queue *queue)
+{
+	return list_first_entry(&queue->list, struct stranger, node);
+}
+
+static void enqueue(struct stranger *stranger, struct stranger_queue *queue, unsigned int limit)
+{
+	if (queue->count == limit)
+		reject(oldest_of(queue), "it stayed silent");
+	list_add_tail(&stranger->node, &queue->list);
+	queue->count++;
+	stranger->queue = queue;
+}
+
+static void admit(struct stranger *stranger)
+{
+	struct listener *listener = stranger->door->listener;
+	uint64_t from_id = stranger->handshake.greeting.from_id;
+
+	listener->greeted(listener, release(stranger), from_id);
+}
+
+static void answer_lookup(struct stranger *stranger)
+{
+	uint8_t address[LINK_ADDRESS_BYTES];
+
+	link_address_pack(&stranger->door->listener->address, address);
+	handshake_mask(&stranger->handshake, address);
+	stream_write(stranger->fd, address, sizeof(address));
+	fd_close(release(stranger));
+}
+
+static void hear_proof(struct stranger *stranger)
+{
+	int error =
+		stream_read(stranger->fd, &stranger->proof, sizeof(struct proof), &stranger->got);
+
+	if (error == -EAGAIN)
+		return;
+	if (error && !stranger->got && stranger->door->kind == DOOR_TCP)
+		/* Its dialler has reached us at another address. */
+		fd_close(release(stranger));
+	else if (error ||
+		 !handshake_is_proved(&stranger->handshake, DIALLER_PROVES, &stranger->proof))
+		reject(stranger, "it does not know the secret");
+	else if (stranger->door->kind == DOOR_LOOKUP)
+		answer_lookup(stranger);
+	else
+		admit(stranger);
+}
+
+static void challenge(struct stranger *stranger)
+{
+	struct handshake *handshake = &stranger->handshake;
+	int error = random_bytes(handshake->challenge.nonce, LINK_SECRET_BYTES);
+
+	memcpy(handshake->secret, stranger->door->secret, LINK_SECRET_BYTES);
+	handshake->challenge.proof = handshake_proof(handshake, LISTENER_PROVES);
+	if (error || stream_write(stranger->fd, &handshake->challenge, sizeof(struct challenge))) {
+		fd_close(release(stranger));
+		return;
+	}
+	stranger->is_challenged = true;
+	stranger->got = 0;
+	if (stranger->door->kind == DOOR_TCP) {
+		dequeue(stranger);
+		enqueue(stranger, &stranger->door->listener->challenged, MAX_CHALLENGED);
+	}
+}
+
+static int read_greeting(struct stranger *stranger)
+{
+	struct greeting *greeting = &stranger->handshake.greeting;
+	int result;
+
+	if (is_tcp(stranger->door)) {
+		result = stream_read(stranger->fd, greeting, sizeof(*greeting), &stranger->got);
+	} else {
+		result = local_recv(stranger->fd, greeting, sizeof(*greeting), NULL);
+		stranger->got = result > 0 ? result : 0;
+		if (result > 0)
+			result = result == sizeof(*greeting) ? 0 : -EPROTO;
+	}
+	/* There is no need to wait for the rest of somebody else's request. */
+	if (memcmp(greeting->magic, GREETING_MAGIC,
+		   min_u64(stranger->got, sizeof(greeting->magic))) != 0)
+		return -EPROTO;
+	return result;
 }
 
 static void hear_stranger(struct poller_watch *watch)
 {
 	struct stranger *stranger = container_of(watch, struct stranger, watch);
-	struct listener *listener = stranger->listener;
-	struct link_greeting greeting;
-	int length = local_recv(stranger->fd, &greeting, sizeof(greeting), NULL), fd;
+	const struct greeting *greeting = &stranger->handshake.greeting;
+	const struct door *door = stranger->door;
+	uint64_t own_id = door->kind == DOOR_LOOKUP ? LOOKUP_ID : door->listener->address.id;
+	int error;
 
-	if (length == -EAGAIN)
+	if (stranger->is_challenged) {
+		hear_proof(stranger);
 		return;
-	fd = release_stranger(stranger);
-	if (length != sizeof(greeting) || greeting.version != LINK_VERSION)
-		reject(listener, fd, "it did not begin with Shunt's greeting");
-	else if (!secrets_equal(greeting.secret, listener->address.secret, LINK_SECRET_BYTES))
-		reject(listener, fd, "it does not know this worker's secret");
+	}
+	error = read_greeting(stranger);
+	if (error == -EAGAIN)
+		return;
+	if (error)
+		reject(stranger, "it did not begin with Shunt's greeting");
+	else if (greeting->version != LINK_VERSION)
+		reject(stranger, "it speaks another wire version");
+	else if (greeting->to_id != own_id)
+		reject(stranger, "it is meant for another worker");
+	else if (is_tcp(door))
+		challenge(stranger);
+	else if (!secrets_equal(greeting->bytes, door->secret, LINK_SECRET_BYTES))
+		reject(stranger, "it does not know the secret");
 	else
-		listener->greeted(listener, fd, greeting.from_id);
+		admit(stranger);
 }
 
-static void admit(struct listener *listener, int fd)
+static void meet(struct door *door, int fd)
 {
-	struct stranger *stranger = malloc(sizeof(*stranger));
+	struct listener *listener = door->listener;
+	struct stranger *stranger = calloc(1, sizeof(*stranger));
 
 	if (!stranger || poller_add(listener->poller, fd, &stranger->watch)) {
+		listener->rejected++;
 		free(stranger);
-		reject(listener, fd, "there is no memory for it");
+		fd_close(fd);
 		return;
 	}
-	if (listener->nr_strangers == MAX_STRANGERS) {
-		struct stranger *oldest =
-			list_first_entry(&listener->strangers, struct stranger, node);
-
-		reject(listener, release_stranger(oldest), "it stayed silent");
-	}
-	*stranger = (struct stranger){ .watch = { hear_stranger }, .listener = listener, .fd = fd };
-	list_add_tail(&stranger->node, &listener->strangers);
-	listener->nr_strangers++;
+	stranger->watch.readable = hear_stranger;
+	stranger->door = door;
+	stranger->fd = fd;
+	stranger->came_at = clock_coarse_ns();
+	if (is_tcp(door))
+		inet_bound_silence(listener->settings, fd);
+	enqueue(stranger, &listener->silent, MAX_SILENT);
 	hear_stranger(&stranger->watch);
+}
+
+void listener_expire(struct listener *listener)
+{
+	while (listener->silent.count &&
+	       clock_coarse_ns() - oldest_of(&listener->silent)->came_at > SILENCE_NS) {
+		struct stranger *oldest = oldest_of(&listener->silent);
+
+		/* A dialler comes again if it is dropped before the challenge, but not after. */
+		if (!oldest->is_challenged || oldest->got) {
+			reject(oldest, "it stayed silent");
+			continue;
+		}
+		oldest->came_at = clock_coarse_ns();
+		list_move_tail(&oldest->node, &listener->silent.list);
+	}
+}
+
+static int accept_at(struct door *door)
+{
+	return is_tcp(door) ? inet_accept(door->listener->settings, door->fd) :
+			      local_accept(door->fd);
 }
 
 static int open_spare(void)
@@ -85,12 +247,13 @@ static int open_spare(void)
 }
 
 /* Left in the backlog, the connection would keep us awake and its dialler waiting for ever. */
-static int turn_away(struct listener *listener, int cause)
+static int turn_away(struct door *door, int cause)
 {
+	struct listener *listener = door->listener;
 	int fd;
 
 	fd_close(listener->spare_fd);
-	fd = local_accept(listener->fd);
+	fd = accept_at(door);
 	if (fd >= 0) {
 		log_warn("turned a peer away: %s", error_describe(cause));
 		listener->rejected++;
@@ -100,59 +263,135 @@ static int turn_away(struct listener *listener, int cause)
 	return fd;
 }
 
-static void accept_all(struct poller_watch *watch)
+static void accept_some(struct poller_watch *watch)
 {
-	struct listener *listener = container_of(watch, struct listener, watch);
+	struct door *door = container_of(watch, struct door, watch);
 
 	for (int i = 0, fd = 0; i < MAX_ACCEPTS && fd >= 0; i++) {
-		fd = local_accept(listener->fd);
+		fd = accept_at(door);
 		if (fd >= 0)
-			admit(listener, fd);
+			meet(door, fd);
 		else if (fd == -EMFILE || fd == -ENFILE)
-			fd = turn_away(listener, fd);
+			fd = turn_away(door, fd);
 	}
 }
 
-void listener_hear_all(struct listener *listener)
+static void close_door_socket(struct listener *listener, enum door_kind kind, int fd)
 {
-	struct stranger *stranger, *next;
+	if (kind == DOOR_FOLDER)
+		local_unlisten_in_folder(listener->settings, listener->address.socket_name, fd);
+	else
+		fd_close(fd);
+}
 
-	list_for_each_entry_safe(stranger, next, &listener->strangers, node)
-		hear_stranger(&stranger->watch);
-	accept_all(&listener->watch);
+/* Takes `fd`, which may be an error. */
+static int add_door(struct listener *listener, enum door_kind kind, int fd, const uint8_t *secret)
+{
+	struct door *door = fd < 0 ? NULL : malloc(sizeof(*door));
+	int error;
+
+	if (fd < 0)
+		return fd;
+	error = door ? poller_add(listener->poller, fd, &door->watch) :
+		       fail(-ENOMEM, "no memory for a listener");
+	if (error) {
+		close_door_socket(listener, kind, fd);
+		free(door);
+		return error;
+	}
+	*door = (struct door){
+		.watch = { accept_some }, .listener = listener, .kind = kind, .fd = fd
+	};
+	memcpy(door->secret, secret, LINK_SECRET_BYTES);
+	list_add_tail(&door->node, &listener->doors);
+	return 0;
 }
 
 int listener_open(struct listener *listener, struct poller *poller,
+		  const struct shunt_net_settings *settings,
 		  void (*greeted)(struct listener *listener, int fd, uint64_t from_id))
 {
+	struct link_address *address = &listener->address;
 	int error;
 
-	*listener = (struct listener){ .watch = { accept_all }, .greeted = greeted };
-	list_init(&listener->strangers);
-	error = random_bytes(&listener->address, sizeof(listener->address));
-	if (error)
-		return error;
-	listener->fd = local_listen(listener->address.socket_name);
-	if (listener->fd < 0)
-		return listener->fd;
+	*listener = (struct listener){ .poller = poller, .settings = settings, .greeted = greeted };
+	list_init(&listener->doors);
+	list_init(&listener->silent.list);
+	list_init(&listener->challenged.list);
 	listener->spare_fd = open_spare();
-	listener->poller = poller;
-	error = poller_add(poller, listener->fd, &listener->watch);
-	if (error)
-		listener_close(listener);
+	error = random_bytes(address, offsetof(struct link_address, socket_name));
+	address->id = address->id != LOOKUP_ID ? address->id : 1;
+	if (!error)
+		error = add_door(listener, DOOR_UNIX, local_listen(address->socket_name),
+				 address->secret);
+	if (!error && settings->socket_dir[0])
+		error = add_door(listener, DOOR_FOLDER,
+				 local_listen_in_folder(settings, address->socket_name),
+				 address->secret);
 	return error;
+}
+
+/* Each interface's first IP address before any second one, and faster interfaces first. */
+static void choose_ips(struct link_address *address, const struct shunt_interface *interfaces,
+		       int nr_interfaces)
+{
+	for (uint32_t nth = 0; nth < SHUNT_INTERFACE_IPS; nth++) {
+		bool taken[MAX_INTERFACES] = {};
+
+		for (int round = 0; round < nr_interfaces; round++) {
+			int best = -1;
+
+			for (int i = 0; i < nr_interfaces; i++)
+				if (!taken[i] && (best < 0 || interfaces[i].speed_mbps >
+								      interfaces[best].speed_mbps))
+					best = i;
+			taken[best] = true;
+			if (!interfaces[best].is_loopback && nth < interfaces[best].nr_ips)
+				link_address_add_ip(address, &interfaces[best].ips[nth]);
+		}
+	}
+}
+
+int listener_add_interfaces(struct listener *listener, const struct shunt_interface *interfaces,
+			    int nr_interfaces)
+{
+	const struct shunt_net_settings *settings = listener->settings;
+	struct link_address *address = &listener->address;
+	int error = 0;
+
+	choose_ips(address, interfaces, nr_interfaces);
+	if (address->nr_ips && !settings->nics[0])
+		return add_door(listener, DOOR_TCP, inet_listen(settings, NULL, &address->port),
+				address->secret);
+	/* The user has named networks, so no port is open on the others. */
+	for (int i = 0; i < address->nr_ips && !error; i++)
+		error = add_door(listener, DOOR_TCP,
+				 inet_listen(settings, &address->ips[i], &address->port),
+				 address->secret);
+	return error;
+}
+
+int listener_add_lookup(struct listener *listener, const struct shunt_ip *ip, uint16_t *port,
+			const uint8_t secret[LINK_SECRET_BYTES])
+{
+	return add_door(listener, DOOR_LOOKUP, inet_listen(listener->settings, ip, port), secret);
 }
 
 void listener_close(struct listener *listener)
 {
-	struct stranger *stranger, *next;
+	struct door *door, *next;
 
 	if (!listener->poller)
 		return;
-	list_for_each_entry_safe(stranger, next, &listener->strangers, node)
-		fd_close(release_stranger(stranger));
-	poller_remove(listener->poller, listener->fd);
-	fd_close(listener->fd);
+	while (listener->silent.count)
+		fd_close(release(oldest_of(&listener->silent)));
+	while (listener->challenged.count)
+		fd_close(release(oldest_of(&listener->challenged)));
+	list_for_each_entry_safe(door, next, &listener->doors, node) {
+		poller_remove(listener->poller, door->fd);
+		close_door_socket(listener, door->kind, door->fd);
+		free(door);
+	}
 	fd_close(listener->spare_fd);
 	listener->poller = NULL;
 }

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Unix packet sockets with descriptor passing. Their names are abstract: nothing is on disk. */
+/* Unix packet sockets with descriptor passing. */
 #include "link/local.h"
 
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -21,17 +20,6 @@ union control {
 	char bytes[CMSG_SPACE(SHUNT_LOCAL_MAX_FDS * sizeof(int))];
 };
 
-static socklen_t socket_address(const uint8_t *name, struct sockaddr_un *address)
-{
-	char *end = address->sun_path + 1;
-
-	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	end += sprintf(end, "shunt-");
-	for (int i = 0; i < SHUNT_LOCAL_NAME_BYTES; i++)
-		end += sprintf(end, "%02x", name[i]);
-	return end - (char *)address;
-}
-
 static int open_socket(void)
 {
 	int fd = fd_open(socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0));
@@ -39,36 +27,42 @@ static int open_socket(void)
 	return fd < 0 ? fail(fd, "cannot create a Unix socket: %s", error_describe(fd)) : fd;
 }
 
+int local_listen_at(const struct sockaddr_un *address, socklen_t length)
+{
+	int fd = open_socket(), error;
+
+	if (fd < 0 || (!bind(fd, (const struct sockaddr *)address, length) && !listen(fd, INT_MAX)))
+		return fd;
+	error = fail_errno("cannot listen on a Unix socket");
+	fd_close(fd);
+	return error;
+}
+
 int local_listen(uint8_t name[SHUNT_LOCAL_NAME_BYTES])
 {
 	struct sockaddr_un address;
-	int fd, error;
 
-	error = random_bytes(name, SHUNT_LOCAL_NAME_BYTES);
-	if (error)
-		return error;
-	fd = open_socket();
-	if (fd < 0)
-		return fd;
-	if (bind(fd, (struct sockaddr *)&address, socket_address(name, &address)) ||
-	    listen(fd, INT_MAX)) {
-		error = fail_errno("cannot listen on a Unix socket");
-		fd_close(fd);
-		return error;
-	}
-	return fd;
+	return random_bytes(name, SHUNT_LOCAL_NAME_BYTES) ?:
+		       local_listen_at(&address, local_address(NULL, name, &address));
 }
 
-int local_dial(const uint8_t name[SHUNT_LOCAL_NAME_BYTES])
+static bool connects(int fd, const char *folder, const uint8_t *name)
 {
 	struct sockaddr_un address;
+
+	return !connect(fd, (struct sockaddr *)&address, local_address(folder, name, &address));
+}
+
+int local_dial(const struct shunt_net_settings *settings,
+	       const uint8_t name[SHUNT_LOCAL_NAME_BYTES])
+{
+	const char *folder = settings->socket_dir;
 	int fd = open_socket(), error;
 
-	if (fd < 0)
+	if (fd < 0 || connects(fd, NULL, name) ||
+	    (errno == ECONNREFUSED && *folder && connects(fd, folder, name)))
 		return fd;
-	if (!connect(fd, (struct sockaddr *)&address, socket_address(name, &address)))
-		return fd;
-	if (errno == ECONNREFUSED)
+	if (errno == ECONNREFUSED || errno == ENOENT)
 		error = fail(
 			-ECONNREFUSED,
 			"nobody listens at this address: its owner has gone, or is on another host or in another network namespace");
@@ -178,6 +172,8 @@ int local_peer_pid(int socket)
 
 const struct shunt_local_ops local_ops = {
 	.listen = local_listen,
+	.listen_in_folder = local_listen_in_folder,
+	.unlisten_in_folder = local_unlisten_in_folder,
 	.dial = local_dial,
 	.accept = local_accept,
 	.send = local_send,

@@ -43,13 +43,23 @@ void poller_destroy(struct poller *poller)
 	fd_close(poller->fd);
 }
 
-int poller_add(struct poller *poller, int fd, struct poller_watch *watch)
+static int add(struct poller *poller, int fd, uint32_t events, struct poller_watch *watch)
 {
-	struct epoll_event event = { .events = EPOLLIN, .data.ptr = watch };
+	struct epoll_event event = { .events = events, .data.ptr = watch };
 
 	if (epoll_ctl(poller->fd, EPOLL_CTL_ADD, fd, &event))
 		return fail_errno("cannot add a descriptor to epoll");
 	return 0;
+}
+
+int poller_add(struct poller *poller, int fd, struct poller_watch *watch)
+{
+	return add(poller, fd, EPOLLIN, watch);
+}
+
+int poller_add_writable(struct poller *poller, int fd, struct poller_watch *watch)
+{
+	return add(poller, fd, EPOLLOUT, watch);
 }
 
 void poller_remove(struct poller *poller, int fd)

@@ -21,6 +21,8 @@ int poller_init(struct poller *poller);
 void poller_destroy(struct poller *poller);
 
 int poller_add(struct poller *poller, int fd, struct poller_watch *watch);
+/* Calls the watch when the descriptor is writable instead. */
+int poller_add_writable(struct poller *poller, int fd, struct poller_watch *watch);
 void poller_remove(struct poller *poller, int fd);
 
 /* Makes the descriptor readable after this long; 0 takes that back. */

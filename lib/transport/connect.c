@@ -1,169 +1,160 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * The control link's side of a peer: dialling, the handshake, and the packets that follow.
+ * A peer's control link: dialling, being dialled, its packets, and its end.
  *
- * When two workers dial each other, the dial of the lower id is kept.
+ * When two workers dial each other, a dial that has got through wins over one that has not, and
+ * otherwise that of the lower id.
  */
+#include "transport/connect.h"
+
 #include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "link/dial.h"
 #include "transport/regions.h"
-#include "transport/worker.h"
+#include "transport/wiring.h"
 
 _Static_assert(SHUNT_ADDRESS_BYTES == LINK_ADDRESS_BYTES, "an address names a listener");
+_Static_assert(sizeof(union packet) <= LINK_MAX_PACKET, "a link carries every packet");
 
 /* Bounds the time that a flood can take from one call; more than a socket holds. */
 #define MAX_PACKETS 4096
+/* How far a link and a rail may be apart in telling of a death, and of a close. */
+#define DEATH_SKEW_NS (200 * NS_PER_MS)
+#define GOODBYE_SKEW_NS (2 * NS_PER_S)
 
 static uint64_t own_id(const struct shunt_worker *worker)
 {
 	return worker->listener.address.id;
 }
 
-static void enter_phase(struct shunt_peer *peer, enum peer_phase phase)
+const char *tame_text(char *text, size_t size)
+{
+	text[size - 1] = 0;
+	for (char *c = text; *c; c++)
+		if (!isprint((unsigned char)*c))
+			*c = '?';
+	return text;
+}
+
+void connect_enter_phase(struct shunt_peer *peer, enum peer_phase phase)
 {
 	peer->phase = phase;
 	worker_expect_events(peer->worker, phase != PEER_UP);
 }
 
-/* If the other end has gone, reading the link will tell why. */
-static int send_packet(struct shunt_peer *peer, const void *packet, size_t length)
+void connect_retry_later(struct shunt_peer *peer, enum peer_phase phase)
+{
+	peer->phase = phase;
+	peer->worker->must_poll = true;
+	peer_schedule(peer);
+}
+
+int connect_send(struct shunt_peer *peer, const void *packet, size_t length)
 {
 	int error = link_send(&peer->link, packet, length, -1);
 
 	return error == -ECONNRESET ? 0 : error;
 }
 
-static int create_rail(struct shunt_peer *peer, struct port *port)
+static void dialled(void *arg, const struct dial_result *result)
 {
-	struct rail *rail = &peer->rails[0];
-	int error = port->ops->qp_create(port->hca, port->device->pd, &rail->qp);
+	struct shunt_peer *peer = arg;
+	int error = result->fd < 0 ? result->fd : link_adopt(&peer->link, result->fd);
 
-	if (error) {
-		rail->qp = NULL;
-		return error;
+	peer->dial = NULL;
+	error = error ?: wiring_say_hello(peer);
+	if (error)
+		peer_end(peer, error);
+}
+
+static bool may_send_from(const struct shunt_context *context, const struct shunt_ip *source)
+{
+	for (int i = 0; i < context->nr_interfaces; i++)
+		if (interface_has_ip(&context->interfaces[i], source))
+			return true;
+	return !context->settings->nics[0];
+}
+
+/* No Unix socket reaches it, and the thread's error text says so. */
+static int dial_over_tcp(struct shunt_peer *peer)
+{
+	struct shunt_worker *worker = peer->worker;
+	struct link_address to = peer->address;
+	char text[SHUNT_IP_TEXT_BYTES];
+	int nr_ours = 0;
+
+	to.nr_ips = 0;
+	for (int i = 0; i < peer->address.nr_ips; i++) {
+		const struct shunt_ip *ip = &peer->address.ips[i];
+		struct shunt_ip source;
+
+		if (!inet_route_source(ip, &source))
+			continue;
+		/* Two hosts' docker0 have one address; and were the peer here, we had reached it.
+		 */
+		if (!memcmp(&source, ip, sizeof(source)))
+			nr_ours++;
+		else if (may_send_from(worker->context, &source))
+			to.ips[to.nr_ips++] = *ip;
 	}
-	rail->qp->user = peer;
-	rail->ops = port->ops;
-	rail->port = port;
-	port->nr_rails++;
-	return 0;
-}
-
-static struct packet_rails describe_rails(struct shunt_peer *peer, enum packet_type type,
-					  uint32_t plugin)
-{
-	struct rail *rail = &peer->rails[0];
-	struct packet_rails packet = {
-		.type = type,
-		.nr_rails = 1,
-		.credit = peer->worker->context->unexpected_bytes,
-		.rails = { { .plugin = plugin, .epoch = rail->epoch } },
-	};
-
-	rail->ops->qp_address(rail->qp, &packet.rails[0].address);
-	return packet;
-}
-
-static int retry_later(struct shunt_peer *peer, enum peer_phase phase)
-{
-	peer->phase = phase;
-	peer->worker->must_poll = true;
-	peer_schedule(peer);
-	return 0;
-}
-
-static int start_wiring(struct shunt_peer *peer)
-{
-	struct rail *rail = &peer->rails[0];
-	int error = rail->ops->qp_connect(rail->qp, &peer->remote_qps[0]);
-
-	if (error == -EAGAIN)
-		return retry_later(peer, PEER_RETRIES_WIRING);
-	enter_phase(peer, PEER_WIRING);
-	return error;
-}
-
-static int connect_rails(struct shunt_peer *peer, const struct packet_rails *theirs)
-{
-	struct rail *rail = &peer->rails[0];
-
-	if (theirs->nr_rails != 1 || theirs->rails[0].epoch != rail->epoch ||
-	    theirs->credit < MIN_UNEXPECTED_BYTES || theirs->credit > MAX_UNEXPECTED_BYTES)
-		return peer_violation(peer, "a bad description of its rails");
-	peer->tx_limit = theirs->credit;
-	peer->tx_credit = theirs->credit;
-	peer->remote_qps[0] = theirs->rails[0].address;
-	return start_wiring(peer);
+	if (nr_ours == peer->address.nr_ips)
+		return -ECONNREFUSED;
+	if (!to.nr_ips)
+		return fail(
+			-ENETUNREACH,
+			"no interface that SHUNT_NICS allows has a route to %s, or to the peer's other addresses",
+			ip_format(&peer->address.ips[0], text));
+	connect_enter_phase(peer, PEER_DIALLING);
+	return dial_start(&worker->poller, worker->context->settings, &to, own_id(worker), dialled,
+			  peer, &peer->dial);
 }
 
 static int dial(struct shunt_peer *peer)
 {
 	struct shunt_worker *worker = peer->worker;
-	struct packet_hello hello = { .type = PACKET_HELLO, .nr_plugins = worker->nr_ports };
-	int error = link_dial(&peer->link, &peer->address, own_id(worker));
+	int error = link_dial_unix(&peer->link, worker->context->settings, &peer->address,
+				   own_id(worker));
 
-	if (error == -EAGAIN)
-		return retry_later(peer, PEER_DIALLING);
-	if (error)
-		return error;
-	for (int i = 0; i < worker->nr_ports; i++)
-		memcpy(hello.plugins[i], worker->ports[i].device->info->plugin, SHUNT_NAME_MAX);
-	enter_phase(peer, PEER_AWAITS_WELCOME);
-	return send_packet(peer, &hello, sizeof(hello));
+	if (error == -EAGAIN) {
+		connect_retry_later(peer, PEER_DIALLING);
+		return 0;
+	}
+	return error == -ECONNREFUSED ? dial_over_tcp(peer) : error ?: wiring_say_hello(peer);
+}
+
+bool connect_must_retry(const struct shunt_peer *peer)
+{
+	return (peer->phase == PEER_DIALLING && !peer->dial) || peer->phase == PEER_RETRIES_WIRING;
 }
 
 void connect_retry(struct shunt_peer *peer)
 {
-	int error = peer->phase == PEER_DIALLING ? dial(peer) : start_wiring(peer);
+	int error = peer->phase == PEER_DIALLING ? dial(peer) : wiring_retry(peer);
 
 	if (error)
 		peer_end(peer, error);
 }
 
-static int connect_to_self(struct shunt_peer *peer)
+int connect_to(struct shunt_worker *worker, const struct link_address *address,
+	       struct shunt_peer **connected)
 {
-	int error = link_open_to_self(&peer->link) ?: create_rail(peer, &peer->worker->ports[0]);
-	struct packet_rails own;
-
-	if (error)
-		return error;
-	own = describe_rails(peer, PACKET_CONFIRM, 0);
-	return connect_rails(peer, &own);
-}
-
-/* A peer that has hung up is on its way out, and a new connection is a new peer. */
-static struct shunt_peer *find_live_peer(struct shunt_worker *worker, uint64_t id)
-{
-	struct shunt_peer *peer = peer_find(worker, id);
-
-	if (!peer || peer->phase == PEER_DIALLING || peer->phase == PEER_AWAITS_WELCOME ||
-	    !socket_has_hung_up(peer->link.fd))
-		return peer;
-	peer_unlist(peer);
-	return NULL;
-}
-
-int shunt_connect(struct shunt_worker *worker, const void *bytes, size_t length,
-		  struct shunt_peer **connected)
-{
-	struct link_address address;
-	struct shunt_peer *peer;
-	int error = worker_check(worker) ?: link_address_unpack(bytes, length, &address);
-
-	if (error)
-		return error;
-	if (!connected)
-		return fail(-EINVAL, "the place for the new peer is NULL");
 	/* Even one that has just closed: the messages that it left are tied to this handle. */
-	peer = peer_find(worker, address.id) ?: peer_find_departed(worker, address.id);
+	struct shunt_peer *peer =
+		peer_find(worker, address->id) ?: peer_find_departed(worker, address->id);
+	int error;
+
 	if (!peer) {
-		error = peer_create(worker, address.id, &peer);
+		error = peer_create(worker, address->id, &peer);
 		if (error)
 			return error;
-		peer->address = address;
-		error = address.id == own_id(worker) ? connect_to_self(peer) : dial(peer);
+		peer->address = *address;
+		if (address->id == own_id(worker))
+			error = link_open_to_self(&peer->link) ?: wiring_connect_self(peer);
+		else
+			error = dial(peer);
 		if (error) {
 			peer_discard(peer);
 			return error;
@@ -174,10 +165,49 @@ int shunt_connect(struct shunt_worker *worker, const void *bytes, size_t length,
 	return 0;
 }
 
-static bool yields_to_their_dial(const struct shunt_peer *peer)
+int shunt_connect(struct shunt_worker *worker, const void *bytes, size_t length,
+		  struct shunt_peer **connected)
+{
+	struct link_address address;
+	int error = worker_check(worker) ?: link_address_unpack(bytes, length, &address);
+
+	if (error)
+		return error;
+	if (!connected)
+		return fail(-EINVAL, "the place for the new peer is NULL");
+	return connect_to(worker, &address, connected);
+}
+
+/* Whether it may still be dialling us as we dial it. */
+static bool has_yet_to_answer(const struct shunt_peer *peer)
 {
 	return peer->phase == PEER_DIALLING ||
-	       (peer->phase == PEER_AWAITS_WELCOME && peer->address.id < own_id(peer->worker));
+	       (peer->phase == PEER_AWAITS_WELCOME && !peer->rails[0].epoch);
+}
+
+/* A peer that has hung up is on its way out, and a new connection is a new peer. */
+static struct shunt_peer *find_live_peer(struct shunt_worker *worker, uint64_t id)
+{
+	struct shunt_peer *peer = peer_find(worker, id);
+
+	if (!peer || has_yet_to_answer(peer) || !socket_has_hung_up(peer->link.fd))
+		return peer;
+	peer_unlist(peer);
+	return NULL;
+}
+
+static void drop_crossed_link(struct shunt_peer *peer)
+{
+	fd_close(peer->crossed_fd);
+	peer->crossed_fd = -1;
+}
+
+static void stop_dialling(struct shunt_peer *peer)
+{
+	dial_cancel(peer->dial);
+	peer->dial = NULL;
+	drop_crossed_link(peer);
+	link_close(&peer->link);
 }
 
 void connect_greeted(struct listener *listener, int fd, uint64_t from_id)
@@ -187,97 +217,48 @@ void connect_greeted(struct listener *listener, int fd, uint64_t from_id)
 	int error;
 
 	if (from_id == own_id(worker) || socket_has_hung_up(fd) ||
-	    (peer ? !yields_to_their_dial(peer) : peer_create(worker, from_id, &peer))) {
+	    (peer ? !has_yet_to_answer(peer) : peer_create(worker, from_id, &peer))) {
 		fd_close(fd);
 		return;
 	}
-	link_close(&peer->link);
-	enter_phase(peer, PEER_AWAITS_HELLO);
+	if (peer->phase == PEER_AWAITS_WELCOME && own_id(worker) < from_id) {
+		/* Closed now, it could tell of our death before our own dial has come to light. */
+		drop_crossed_link(peer);
+		peer->crossed_fd = fd;
+		return;
+	}
+	stop_dialling(peer);
+	peer->is_dialler = false;
+	connect_enter_phase(peer, PEER_AWAITS_HELLO);
 	error = link_adopt(&peer->link, fd);
 	if (error)
 		peer_end(peer, error);
 }
 
-/* Makes a peer's text safe to print. */
-static const char *tame(char *text, size_t size)
+/* Its rail may be on another network, or another queue, than its link. */
+static void expect_last_messages(struct shunt_peer *peer, uint64_t patience_ns)
 {
-	text[size - 1] = 0;
-	for (char *c = text; *c; c++)
-		if (!isprint((unsigned char)*c))
-			*c = '?';
-	return text;
+	if (peer->rails[0].qp && !peer_has_cap(peer, SHUNT_CAP_SAME_HOST))
+		peer->expects_until = clock_ns() + patience_ns;
 }
 
-static int no_common_plugin(struct shunt_worker *worker, struct packet_hello *hello)
+static int on_goodbye(struct shunt_peer *peer, struct packet_goodbye *goodbye)
 {
-	char theirs[MAX_PORTS * SHUNT_NAME_MAX + 1] = "", ours[sizeof(theirs)] = "";
-	int length = 0;
-
-	for (uint32_t i = 0; i < hello->nr_plugins; i++)
-		length += sprintf(theirs + length, " %s", hello->plugins[i]);
-	length = 0;
-	for (int i = 0; i < worker->nr_ports; i++)
-		length += sprintf(ours + length, " %s", worker->ports[i].device->info->plugin);
-	return fail(
-		-ENETUNREACH,
-		"no plug-in in common: the dialler has%s, and the listener%s; see SHUNT_PLUGINS",
-		theirs, ours);
-}
-
-static int on_hello(struct shunt_peer *peer, struct packet_hello *hello)
-{
-	struct shunt_worker *worker = peer->worker;
-	struct packet_rails welcome;
-	int error;
-
-	if (hello->nr_plugins > MAX_PORTS)
-		return peer_violation(peer, "too many plug-ins");
-	for (uint32_t i = 0; i < hello->nr_plugins; i++)
-		tame(hello->plugins[i], SHUNT_NAME_MAX);
-	for (struct port *port = worker->ports; port < worker->ports + worker->nr_ports; port++) {
-		for (uint32_t i = 0; i < hello->nr_plugins; i++) {
-			if (strcmp(hello->plugins[i], port->device->info->plugin) != 0)
-				continue;
-			error = create_rail(peer, port);
-			if (error)
-				return error;
-			welcome = describe_rails(peer, PACKET_WELCOME, i);
-			enter_phase(peer, PEER_AWAITS_CONFIRM);
-			return send_packet(peer, &welcome, sizeof(welcome));
-		}
-	}
-	return no_common_plugin(worker, hello);
-}
-
-static int on_welcome(struct shunt_peer *peer, const struct packet_rails *welcome)
-{
-	uint32_t plugin = welcome->rails[0].plugin;
-	struct packet_rails confirm;
-	int error;
-
-	if (plugin >= (uint32_t)peer->worker->nr_ports)
-		return peer_violation(peer, "a plug-in that we did not offer");
-	error = create_rail(peer, &peer->worker->ports[plugin]) ?: connect_rails(peer, welcome);
-	if (error)
-		return error;
-	confirm = describe_rails(peer, PACKET_CONFIRM, plugin);
-	return send_packet(peer, &confirm, sizeof(confirm));
-}
-
-static int on_goodbye(struct packet_goodbye *goodbye)
-{
-	if (!goodbye->why[0])
-		return fail(-ENOTCONN, "it has closed the connection");
-	return fail(-ECONNABORTED, "it gave up on us, saying \"%s\"",
-		    tame(goodbye->why, sizeof(goodbye->why)));
+	if (goodbye->why[0])
+		return fail(-ECONNABORTED, "it gave up on us, saying \"%s\"",
+			    tame_text(goodbye->why, sizeof(goodbye->why)));
+	peer->has_said_goodbye = true;
+	peer->last_sequence = goodbye->sequence;
+	expect_last_messages(peer, GOODBYE_SKEW_NS);
+	return fail(-ENOTCONN, "it has closed the connection");
 }
 
 /* Takes `fd`. */
 static int on_packet(struct shunt_peer *peer, union packet *packet, size_t length, int fd)
 {
 	bool is_region = peer->phase >= PEER_WIRING && length == sizeof(packet->region);
-	bool is_rails = length == sizeof(packet->rails);
 
+	drop_crossed_link(peer);
 	if (packet->type == PACKET_MAP && is_region)
 		return import_add(peer, &packet->region.handle, fd);
 	fd_close(fd);
@@ -286,40 +267,53 @@ static int on_packet(struct shunt_peer *peer, union packet *packet, size_t lengt
 		return 0;
 	}
 	if (packet->type == PACKET_GOODBYE && length == sizeof(packet->goodbye))
-		return on_goodbye(&packet->goodbye);
-	if (packet->type == PACKET_HELLO && peer->phase == PEER_AWAITS_HELLO &&
-	    length == sizeof(packet->hello))
-		return on_hello(peer, &packet->hello);
-	if (packet->type == PACKET_WELCOME && peer->phase == PEER_AWAITS_WELCOME && is_rails)
-		return on_welcome(peer, &packet->rails);
-	if (packet->type == PACKET_CONFIRM && peer->phase == PEER_AWAITS_CONFIRM && is_rails)
-		return connect_rails(peer, &packet->rails);
-	return peer_violation(peer, "a packet that is unknown or out of turn");
+		return on_goodbye(peer, &packet->goodbye);
+	return wiring_on_packet(peer, packet, length);
 }
 
-static int on_link_end(struct shunt_peer *peer)
+static int on_link_end(struct shunt_peer *peer, int error)
 {
-	if (peer->phase != PEER_AWAITS_WELCOME)
-		return fail(-ECONNRESET, "it died, or exited without closing the connection");
-	/* If it dropped our dial in favour of its own, that one is here by now. */
-	listener_hear_all(&peer->worker->listener);
-	if (peer->phase != PEER_AWAITS_WELCOME)
-		return 0;
-	return fail(-ECONNRESET,
-		    "it did not take the connection: it has gone, or is out of descriptors");
+	if (error == -EPROTO)
+		return peer_violation(peer, "a packet that is too long");
+	if (error != -ECONNRESET)
+		return fail(
+			-EHOSTUNREACH,
+			"its host has been silent for SHUNT_PEER_TIMEOUT, %u s, or the network has failed (%s)",
+			peer->worker->context->settings->peer_timeout_s, error_describe(error));
+	if (has_yet_to_answer(peer))
+		return fail(
+			error,
+			"it did not take the connection: it has gone, or is out of descriptors");
+	expect_last_messages(peer, DEATH_SKEW_NS);
+	return fail(error, "it died, or exited without closing the connection");
+}
+
+static void end_by_link(struct shunt_peer *peer, int error)
+{
+	/* The link knows better than the rail did. */
+	if (peer->may_say_goodbye) {
+		peer->may_say_goodbye = false;
+		peer->ending = 0;
+		free(peer->why);
+	}
+	peer_end(peer, error);
 }
 
 void connect_read_link(struct shunt_peer *peer)
 {
-	for (int i = 0; i < MAX_PACKETS && !peer->ending && peer->link.fd >= 0; i++) {
+	for (int i = 0; i < MAX_PACKETS && peer->link.fd >= 0; i++) {
 		union packet packet = {};
-		int fd, error, length = link_recv(&peer->link, &packet, sizeof(packet), &fd);
+		int fd, error, length;
 
+		if (peer->ending && !peer->may_say_goodbye)
+			return;
+		length = link_recv(&peer->link, &packet, sizeof(packet), &fd);
 		if (length == -EAGAIN)
 			return;
-		error = length < 0 ? on_link_end(peer) : on_packet(peer, &packet, length, fd);
+		error = length < 0 ? on_link_end(peer, length) :
+				     on_packet(peer, &packet, length, fd);
 		if (error)
-			peer_end(peer, error);
+			end_by_link(peer, error);
 	}
 }
 
@@ -328,34 +322,47 @@ void connect_link_readable(struct poller_watch *watch)
 	struct shunt_peer *peer = container_of(watch, struct shunt_peer, link.watch);
 
 	connect_read_link(peer);
-	if (!peer->ending)
+	if (!peer->ending || peer->may_say_goodbye)
 		return;
 	/* It would stay readable until it is closed. */
 	poller_remove(peer->link.poller, peer->link.fd);
 	/* The peer may have connected, sent and closed before our QP has heard of it. */
-	if (peer->phase == PEER_WIRING)
+	if (peer->phase == PEER_WIRING && peer->rails[0].qp)
 		peer->rails[0].ops->service(peer->rails[0].port->hca);
 }
 
-void connect_check_rails(struct shunt_peer *peer)
+void connect_end_unless_goodbye(struct shunt_peer *peer, int error)
 {
-	int status = peer->rails[0].qp->status;
-
-	if (!status && peer->phase == PEER_WIRING) {
-		log_info("reached process %d over %s, the best device that both ends have",
-			 peer->link.peer_pid, peer_device(peer)->info->name);
-		enter_phase(peer, PEER_UP);
-		peer->status = 0;
-		peer->worker->has_news = true;
-		peer_schedule(peer);
-	} else if (status && status != -EINPROGRESS) {
-		/* A goodbye comes before the QP goes. */
-		connect_read_link(peer);
-		if (status == -ECONNRESET)
-			error_set(status, "it died, or exited without closing the connection");
-		else
-			error_set(status, "its QP on %s failed: %s", peer_device(peer)->info->name,
-				  error_describe(status));
-		peer_end(peer, status);
+	peer_end(peer, error);
+	if (peer->link.is_tcp && error == -ECONNRESET) {
+		peer->may_say_goodbye = true;
+		peer->expects_until = clock_ns() + DEATH_SKEW_NS;
 	}
+}
+
+bool connect_expects_more(struct shunt_peer *peer)
+{
+	const struct shunt_hca_qp *qp = peer->rails[0].qp;
+	bool rail_is_done = !qp || (qp->status && qp->status != -EINPROGRESS) ||
+			    (peer->has_said_goodbye && peer->rx_sequence == peer->last_sequence);
+
+	if (!peer->expects_until || (rail_is_done && !peer->may_say_goodbye))
+		return false;
+	/* A rail that is still delivering gets more time. */
+	if (peer->heard_sequence != peer->rx_sequence) {
+		peer->heard_sequence = peer->rx_sequence;
+		peer->expects_until = max_u64(peer->expects_until, clock_ns() + DEATH_SKEW_NS);
+	}
+	peer->worker->must_poll = true;
+	return clock_ns() < peer->expects_until;
+}
+
+void connect_hang_up(struct shunt_peer *peer)
+{
+	struct packet_goodbye goodbye = { .type = PACKET_GOODBYE, .sequence = peer->tx_sequence };
+
+	if (peer->ending != -ECANCELED)
+		snprintf(goodbye.why, sizeof(goodbye.why), "%s", peer->why ?: "it failed");
+	link_send(&peer->link, &goodbye, sizeof(goodbye), -1);
+	stop_dialling(peer);
 }

@@ -14,6 +14,7 @@
 
 static int read_settings(struct shunt_context *context, const struct shunt_context_attr *attr)
 {
+	const char *secret_file = setting_text("SHUNT_SECRET_FILE");
 	int gpu, strict, error = 0;
 
 	if (attr->flags & ~(SHUNT_CONTEXT_NO_GPU | SHUNT_CONTEXT_STRICT))
@@ -24,6 +25,11 @@ static int read_settings(struct shunt_context *context, const struct shunt_conte
 	strict = attr->flags & SHUNT_CONTEXT_STRICT ? 1 : setting_switch("SHUNT_STRICT", false);
 	if (strict < 0)
 		return strict;
+	if (attr->reserved)
+		return fail(-EINVAL, "the reserved field of struct shunt_context_attr is not 0");
+	context->secret_file = secret_file ? strdup(secret_file) : NULL;
+	if (secret_file && !context->secret_file)
+		return fail(-ENOMEM, "no memory for a context");
 	context->no_gpu = !gpu;
 	context->strict = strict;
 
@@ -88,12 +94,29 @@ static int open_devices(struct shunt_context *context)
 	return fail(-ENODEV, "there is no device to use (see shunt_devinfo)%s", reasons);
 }
 
+static void find_interfaces(struct shunt_context *context)
+{
+	bool any_leaves_host = false;
+	int found;
+
+	for (int i = 0; i < context->nr_devices; i++)
+		any_leaves_host |= !(context->devices[i].caps & SHUNT_CAP_SAME_HOST);
+	if (!any_leaves_host)
+		return;
+	found = inet_interfaces(context->settings, context->interfaces, MAX_INTERFACES);
+	if (found < 0)
+		log_warn("other hosts cannot connect to this one: %s", shunt_last_error());
+	else
+		context->nr_interfaces = found;
+}
+
 static int find_devices(struct shunt_context *context, const struct shunt_context_attr *attr)
 {
 	struct shunt_device_list_attr list_attr = {
 		.size = sizeof(list_attr),
 		.plugins = attr->plugins,
 		.plugin_path = attr->plugin_path,
+		.socket_dir = attr->socket_dir,
 		.nics = attr->nics,
 		.ports = attr->ports,
 		.rdma = attr->rdma,
@@ -103,9 +126,12 @@ static int find_devices(struct shunt_context *context, const struct shunt_contex
 
 	if (error)
 		return error;
+	context->settings = device_list_settings(context->list);
 	error = open_devices(context);
 	if (error)
 		shunt_device_list_destroy(context->list);
+	else
+		find_interfaces(context);
 	return error;
 }
 
@@ -125,6 +151,7 @@ int shunt_context_create(const struct shunt_context_attr *given, struct shunt_co
 		return fail(-ENOMEM, "no memory for a context");
 	error = read_settings(context, &attr) ?: find_devices(context, &attr);
 	if (error) {
+		free(context->secret_file);
 		free(context);
 		return error;
 	}
@@ -157,6 +184,7 @@ void shunt_context_destroy(struct shunt_context *context)
 	shunt_device_list_destroy(context->list);
 	memory_detach();
 	pthread_mutex_destroy(&context->workers_lock);
+	free(context->secret_file);
 	free(context);
 }
 

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <shunt/shunt.h>
 
+#include "link/inet.h"
 #include "transport/registration.h"
 #include "transport/wire.h"
 #include "util/list.h"
@@ -31,6 +32,12 @@ struct shunt_context {
 	struct shunt_device_list *list;
 	struct device devices[MAX_PORTS];
 	int nr_devices;
+	const struct shunt_net_settings *settings;
+	/* None if no device reaches beyond this host. */
+	struct shunt_interface interfaces[MAX_INTERFACES];
+	int nr_interfaces;
+	/* SHUNT_SECRET_FILE, from malloc(), or NULL. */
+	char *secret_file;
 	pthread_mutex_t workers_lock;
 	struct list_head workers;
 	struct registry registry;

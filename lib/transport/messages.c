@@ -7,6 +7,7 @@
 #include "transport/gpu.h"
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
+#include "transport/wiring.h"
 
 /* Bounds on one turn, so that neither a peer nor the caller starves. */
 #define MAX_READY 16
@@ -189,7 +190,7 @@ static __force_inline int receive(struct shunt_worker *worker, struct shunt_peer
 /* For a peer that is not simply up. */
 static __noinline int receive_carefully(struct shunt_peer *peer)
 {
-	connect_check_rails(peer);
+	wiring_check_rails(peer);
 	return peer->phase == PEER_UP ? receive(peer->worker, peer) : 0;
 }
 
@@ -232,9 +233,8 @@ int worker_poll(struct shunt_worker *worker)
 {
 	int work = 0;
 
-	for (int i = 0; i < worker->nr_ports; i++)
-		if (worker->ports[i].nr_rails)
-			work += poll_port(worker, &worker->ports[i]);
+	for (int i = 0; i < worker->nr_polled; i++)
+		work += poll_port(worker, worker->polled[i]);
 	if (unlikely(!list_empty(&worker->busy) || !list_empty(&worker->deferred) ||
 		     !list_empty(&worker->landing)))
 		work += do_pending_work(worker);

@@ -6,12 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/connect.h"
 #include "transport/gpu.h"
 #include "transport/linger.h"
 #include "transport/messages.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
+#include "transport/wiring.h"
 #include "util/secret.h"
 
 /* Closed peers are reused only beyond this many, so that a stale handle is likely to be caught. */
@@ -62,6 +64,7 @@ int peer_create(struct shunt_worker *worker, uint64_t id, struct shunt_peer **cr
 	peer->worker = worker;
 	peer->status = -EINPROGRESS;
 	peer->salt = salt;
+	peer->crossed_fd = -1;
 	peer->address.id = id;
 	link_init(&peer->link, &worker->poller, connect_link_readable);
 	hash_add(&worker->peers_by_id, &peer->by_id, id);
@@ -120,19 +123,15 @@ void peer_schedule(struct shunt_peer *peer)
 
 int peer_end(struct shunt_peer *peer, int error)
 {
-	int printed;
+	char name[LINK_NAME_BYTES];
 
 	if (peer->ending)
 		return error;
 	/* These would pass for a request that is still pending. */
 	peer->ending = error == -EINPROGRESS || error == -ETIMEDOUT ? -ECONNABORTED : error;
 	peer->open_at = 0;
-	if (peer->link.peer_pid)
-		printed = asprintf(&peer->why, "the peer in process %d: %s", peer->link.peer_pid,
-				   shunt_last_error());
-	else
-		printed = asprintf(&peer->why, "the peer: %s", shunt_last_error());
-	if (printed < 0)
+	if (asprintf(&peer->why, "%s: %s", link_name_peer(&peer->link, name), shunt_last_error()) <
+	    0)
 		peer->why = NULL;
 	peer_unlist(peer);
 	peer_schedule(peer);
@@ -178,29 +177,13 @@ static void fail_requests(struct shunt_peer *peer)
 	fail_all(&failed, peer_report(peer));
 }
 
-static void say_goodbye(struct shunt_peer *peer)
-{
-	struct packet_goodbye goodbye = { .type = PACKET_GOODBYE };
-
-	if (peer->ending != -ECANCELED)
-		snprintf(goodbye.why, sizeof(goodbye.why), "%s", peer->why ?: "it failed");
-	link_send(&peer->link, &goodbye, sizeof(goodbye), -1);
-}
-
 /* Releases all but the handle and the messages that can still be received. */
 static void tear_down(struct shunt_peer *peer)
 {
-	struct rail *rail = &peer->rails[0];
-
 	/* First, so that the peer finds the reason when it sees the QP go. */
-	say_goodbye(peer);
+	connect_hang_up(peer);
 	/* Before any buffer goes back to the user: see qp_abandoned. */
-	if (rail->qp) {
-		rail->ops->qp_destroy(rail->qp);
-		rail->port->nr_rails--;
-		rail->qp = NULL;
-	}
-	link_close(&peer->link);
+	wiring_destroy_rails(peer);
 	gpu_outflow_end(peer);
 	gpu_inflow_destroy(peer);
 	fail_requests(peer);
@@ -226,6 +209,7 @@ static void free_peer(struct shunt_peer *peer)
 	gpu_outflow_destroy(peer);
 	regions_destroy(peer);
 	free(peer->why);
+	free(peer->why_not_better);
 	peer->why = NULL;
 	peer->serial++;
 	peer->phase = PEER_CLOSED;
@@ -238,7 +222,7 @@ static bool finish_ending(struct shunt_peer *peer)
 	struct shunt_worker *worker = peer->worker;
 	bool is_known;
 
-	if (!messages_drain(peer))
+	if (!messages_drain(peer) || connect_expects_more(peer))
 		return false;
 	is_known = peer->is_known || peer->rx_sequence;
 	if (peer->ending != -ENOTCONN && (is_known || peer->ending != -ECONNRESET)) {
@@ -253,15 +237,10 @@ static bool finish_ending(struct shunt_peer *peer)
 	return true;
 }
 
-static bool must_retry(const struct shunt_peer *peer)
-{
-	return peer->phase == PEER_DIALLING || peer->phase == PEER_RETRIES_WIRING;
-}
-
 static bool has_work(const struct shunt_peer *peer)
 {
 	if (peer->phase != PEER_UP)
-		return must_retry(peer);
+		return connect_must_retry(peer);
 	return messages_are_queued(peer) || tag_has_work(peer) || !list_empty(&peer->streaming) ||
 	       !list_empty(&peer->helping) || !list_empty(&peer->inflow) ||
 	       !list_empty(&peer->copying) || !list_empty(&peer->sharing) || read_has_work(peer) ||
@@ -274,7 +253,7 @@ bool peer_work(struct shunt_peer *peer)
 
 	if (peer->ending)
 		return finish_ending(peer);
-	if (must_retry(peer))
+	if (connect_must_retry(peer))
 		connect_retry(peer);
 	if (peer->phase == PEER_UP) {
 		worked |= messages_flush(peer);

@@ -9,7 +9,7 @@
 #include "util/hash.h"
 #include "util/log.h"
 
-/* A device as one worker uses it. */
+/* A device as one worker uses it. `hca` is NULL until its first rail. */
 struct port {
 	const struct shunt_message_ops *ops;
 	struct shunt_hca_worker *hca;
@@ -28,7 +28,7 @@ struct rail {
 };
 
 enum peer_phase {
-	/* The listener's backlog was full. */
+	/* Over TCP; or the listener's backlog was full. */
 	PEER_DIALLING,
 	PEER_AWAITS_HELLO,
 	PEER_AWAITS_WELCOME,
@@ -98,6 +98,17 @@ struct shunt_peer {
 	/* As of the last transfer that it could have read. */
 	bool cannot_register_host, cannot_register_gpu;
 	bool was_warned_of_limit, was_warned_of_staging;
+	/* Bit N is set if device N did not reach it; and why not, from malloc(). */
+	uint64_t failed_devices;
+	char *why_not_better;
+	bool is_dialler;
+	/* While it is ending: what may still come, and until when. */
+	bool may_say_goodbye, has_said_goodbye;
+	uint32_t last_sequence;
+	uint64_t expects_until;
+	struct dial *dial;
+	/* Its dial of us, which lost to ours, or -1. */
+	int crossed_fd;
 	struct link link;
 	struct link_address address;
 	struct shunt_qp_address remote_qps[MAX_RAILS];
@@ -149,15 +160,5 @@ int peer_violation(struct shunt_peer *peer, const char *what);
 void peer_discard(struct shunt_peer *peer);
 /* Closes it now. With `force`, even if it is in the middle of writing our memory. */
 int peer_close(struct shunt_peer *peer, bool force);
-
-/* connect.c */
-void connect_greeted(struct listener *listener, int fd, uint64_t from_id);
-void connect_link_readable(struct poller_watch *watch);
-/* Tries again the step that could not be taken. */
-void connect_retry(struct shunt_peer *peer);
-/* Handles the packets that have come. */
-void connect_read_link(struct shunt_peer *peer);
-/* Follows the status of its QP. */
-void connect_check_rails(struct shunt_peer *peer);
 
 #endif

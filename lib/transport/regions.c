@@ -7,6 +7,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "transport/connect.h"
+
 /* Bounds on the unused exports that are kept for one peer. */
 #define MIN_EXPORTS_KEPT 16
 #define MAX_EXPORTS_KEPT 4096

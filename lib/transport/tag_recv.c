@@ -45,10 +45,12 @@ static int queue_unexpected(struct shunt_peer *peer, struct unexpected *message,
 	if (peer->rx_credit) {
 		tag_send_credit(peer);
 	} else if (!peer->was_warned_of_limit) {
+		char name[LINK_NAME_BYTES];
+
 		peer->was_warned_of_limit = true;
 		log_warn(
-			"unmatched messages from process %d fill SHUNT_UNEXPECTED_BYTES (%llu); it must wait until some are received",
-			peer->link.peer_pid, (unsigned long long)limit);
+			"unmatched messages from %s fill SHUNT_UNEXPECTED_BYTES (%llu); it must wait until some are received",
+			link_name_peer(&peer->link, name), (unsigned long long)limit);
 	}
 	return 0;
 }

@@ -32,8 +32,8 @@ static int arm(struct shunt_worker *worker)
 		habits->nap_ns = 0;
 		return -EBUSY;
 	}
-	for (struct port *port = worker->ports; port < worker->ports + worker->nr_ports; port++)
-		if (port->nr_rails && port->ops->arm(port->hca))
+	for (int i = 0; i < worker->nr_polled; i++)
+		if (worker->polled[i]->ops->arm(worker->polled[i]->hca))
 			return -EBUSY;
 	if (worker->must_poll)
 		habits->nap_ns = min_u64(2 * habits->nap_ns ?: SHORTEST_NAP_NS, LONGEST_NAP_NS);

@@ -22,7 +22,8 @@
 
 #define EAGER_MAX_BYTES (8 * KIB)
 #define MAX_RAILS 1
-#define MAX_PORTS 8
+#define MAX_PORTS 64
+#define MAX_PLUGINS 8
 /* PIECE messages that may await their PIECE_DONE. */
 #define MAX_PIECES 8
 
@@ -175,41 +176,47 @@ _Static_assert(sizeof(union wire_message) == 56, "each fits a cache line with th
 
 /*
  * On the link, the dialler sends HELLO, the listener picks a device in WELCOME, and the dialler
- * gives its own QP in CONFIRM.
+ * gives its own QP in CONFIRM. If the QPs do not connect, either says NO_WAY, and the dialler
+ * starts again in the next epoch.
  */
 enum packet_type {
 	PACKET_HELLO,
 	PACKET_WELCOME,
 	PACKET_CONFIRM,
+	PACKET_NO_WAY,
 	PACKET_GOODBYE,
 	PACKET_MAP,
 	PACKET_UNMAP,
 };
 
 struct packet_hello {
-	uint32_t type;
-	uint32_t nr_plugins;
-	char plugins[MAX_PORTS][SHUNT_NAME_MAX];
+	uint32_t type, epoch;
+	uint64_t nr_plugins;
+	char plugins[MAX_PLUGINS][SHUNT_NAME_MAX];
 };
 
 /* WELCOME and CONFIRM. */
 struct packet_rails {
-	uint32_t type;
-	uint32_t nr_rails;
+	uint32_t type, epoch;
 	/* What the sender lets the other end's unmatched messages hold. */
 	uint64_t credit;
-	struct {
-		/* An index into the hello's plug-ins. */
-		uint32_t plugin;
-		uint32_t epoch;
-		struct shunt_qp_address address;
-	} rails[MAX_RAILS];
+	/* An index into the hello's plug-ins. */
+	uint32_t plugin;
+	uint32_t nr_rails;
+	struct shunt_qp_address addresses[MAX_RAILS];
+};
+
+struct packet_no_way {
+	uint32_t type, epoch;
+	char why[248];
 };
 
 struct packet_goodbye {
 	uint32_t type;
+	/* What its next message would have had. */
+	uint32_t sequence;
 	/* Empty after an orderly close. */
-	char why[252];
+	char why[504];
 };
 
 /* MAP, with the region's descriptor if it has one, and UNMAP. */
@@ -220,7 +227,10 @@ struct packet_region {
 };
 
 union packet {
-	uint32_t type;
+	struct {
+		uint32_t type, epoch;
+	};
+	struct packet_no_way no_way;
 	struct packet_hello hello;
 	struct packet_rails rails;
 	struct packet_goodbye goodbye;

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "transport/connect.h"
 #include "transport/linger.h"
 #include "transport/messages.h"
 #include "transport/regions.h"
@@ -31,6 +32,7 @@ void worker_handle_events(struct shunt_worker *worker)
 		worker->last_tick = 0;
 	} else if (worker->last_tick != clock_coarse_ns()) {
 		worker->last_tick = clock_coarse_ns();
+		listener_expire(&worker->listener);
 		exports_drop_stale(worker);
 		registry_sweep(worker->context);
 	}
@@ -43,38 +45,50 @@ static void port_readable(struct poller_watch *watch)
 	port->ops->service(port->hca);
 }
 
-static int open_port(struct shunt_worker *worker, const struct device *device)
+static int open_port(struct shunt_worker *worker, struct port *port)
 {
-	struct port *port = &worker->ports[worker->nr_ports];
-	int error;
+	struct shunt_hca_worker *hca;
+	int error = port->ops->worker_create(port->device->hca, &hca);
 
-	*port = (struct port){
-		.ops = device->plugin->messages,
-		.device = device,
-		.watch = { port_readable },
-	};
-	error = port->ops->worker_create(device->hca, &port->hca);
 	if (error)
 		return error;
-	error = poller_add(&worker->poller, port->ops->worker_fd(port->hca), &port->watch);
+	error = poller_add(&worker->poller, port->ops->worker_fd(hca), &port->watch);
 	if (error)
-		port->ops->worker_destroy(port->hca);
+		port->ops->worker_destroy(hca);
 	else
-		worker->nr_ports++;
+		port->hca = hca;
 	return error;
 }
 
-/* The best device must work: going on without it would be a silent downgrade. */
-static int open_ports(struct shunt_worker *worker)
+int worker_get_port(struct shunt_worker *worker, struct port *port)
 {
-	struct shunt_context *context = worker->context;
-	int error = open_port(worker, &context->devices[0]);
+	int error = port->hca ? 0 : open_port(worker, port);
 
-	for (int i = 1; !error && i < context->nr_devices; i++)
-		if (open_port(worker, &context->devices[i]))
-			log_warn("this worker goes without %s: %s", context->devices[i].info->name,
-				 shunt_last_error());
+	if (!error && !port->nr_rails++)
+		worker->polled[worker->nr_polled++] = port;
 	return error;
+}
+
+void worker_put_port(struct shunt_worker *worker, struct port *port)
+{
+	if (--port->nr_rails)
+		return;
+	for (int i = 0; i < worker->nr_polled; i++)
+		if (worker->polled[i] == port)
+			worker->polled[i] = worker->polled[--worker->nr_polled];
+}
+
+static void init_ports(struct shunt_worker *worker)
+{
+	for (int i = 0; i < worker->context->nr_devices; i++) {
+		const struct device *device = &worker->context->devices[i];
+
+		worker->ports[i] = (struct port){
+			.ops = device->plugin->messages,
+			.device = device,
+			.watch = { port_readable },
+		};
+	}
 }
 
 static void free_worker(struct shunt_worker *worker)
@@ -84,8 +98,9 @@ static void free_worker(struct shunt_worker *worker)
 	list_for_each_entry_safe(peer, next, &worker->closed_peers, node)
 		free(peer);
 	listener_close(&worker->listener);
-	for (int i = 0; i < worker->nr_ports; i++)
-		worker->ports[i].ops->worker_destroy(worker->ports[i].hca);
+	for (int i = 0; i < MAX_PORTS; i++)
+		if (worker->ports[i].hca)
+			worker->ports[i].ops->worker_destroy(worker->ports[i].hca);
 	poller_destroy(&worker->poller);
 	request_pool_destroy(&worker->requests);
 	matcher_destroy(&worker->matcher);
@@ -108,9 +123,15 @@ static int init_worker(struct shunt_worker *worker, struct shunt_context *contex
 	worker->generation = fork_generation;
 	worker->credit_batch = context->unexpected_bytes / CREDIT_BATCHES;
 	worker->last_credit = context->unexpected_bytes - ENVELOPE_CHARGE;
+	init_ports(worker);
 	if (!error)
-		error = hash_init(&worker->peers_by_id) ?: open_ports(worker);
-	return error ?: listener_open(&worker->listener, &worker->poller, connect_greeted);
+		error = hash_init(&worker->peers_by_id);
+	if (!error)
+		error = listener_open(&worker->listener, &worker->poller, context->settings,
+				      connect_greeted);
+	return error ?:
+		       listener_add_interfaces(&worker->listener, context->interfaces,
+					       context->nr_interfaces);
 }
 
 int shunt_worker_create(struct shunt_context *context, const struct shunt_worker_attr *given,

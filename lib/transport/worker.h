@@ -3,6 +3,7 @@
 #ifndef TRANSPORT_WORKER_H
 #define TRANSPORT_WORKER_H
 
+#include "link/listener.h"
 #include "transport/match.h"
 #include "util/clock.h"
 #include "util/fork.h"
@@ -16,7 +17,7 @@ struct wait_habits {
 
 struct shunt_worker {
 	unsigned int generation;
-	int nr_ports;
+	int nr_polled;
 	/* Something has happened that shunt_worker_arm() or _wait() has yet to tell. */
 	bool has_news;
 	/* Some work waits for what no descriptor signals, so sleep must be short. */
@@ -31,8 +32,11 @@ struct shunt_worker {
 	uint64_t last_credit;
 	struct request_pool requests;
 	struct matcher matcher;
-	struct port ports[MAX_PORTS];
+	/* The ports that have rails. */
+	struct port *polled[MAX_PORTS];
 
+	/* One for each of the context's devices. */
+	struct port ports[MAX_PORTS];
 	struct shunt_context *context;
 	struct poller poller;
 	struct listener listener;
@@ -44,6 +48,7 @@ struct shunt_worker {
 	/* What peers have mapped of ours, in the order in which it is checked. */
 	struct list_head exports;
 	struct gpu_queue *gpu_queues;
+	bool was_warned_of_fallback;
 	struct wait_habits habits;
 	struct shunt_worker_stats stats;
 	struct list_head node;
@@ -61,6 +66,10 @@ static inline int worker_check(const struct shunt_worker *worker)
 		return fail(-EINVAL, "the worker is NULL");
 	return worker->generation == fork_generation ? 0 : fail_inherited();
 }
+
+/* Each rail holds its port. */
+int worker_get_port(struct shunt_worker *worker, struct port *port);
+void worker_put_port(struct shunt_worker *worker, struct port *port);
 
 /* Handles connections, deaths and wake-ups. It takes system calls. */
 void worker_handle_events(struct shunt_worker *worker);

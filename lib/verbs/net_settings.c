@@ -24,6 +24,17 @@ static int read_text(const char *name, const char *field, char *text, size_t siz
 	return 0;
 }
 
+static int read_folder(const char *field, struct shunt_net_settings *settings)
+{
+	char *folder = settings->socket_dir;
+	int error = read_text("SHUNT_SOCKET_DIR", field, folder, sizeof(settings->socket_dir));
+
+	/* A relative one would move with the program's working folder. */
+	if (!error && *folder && *folder != '/')
+		return fail(-EINVAL, "SHUNT_SOCKET_DIR is '%s'; use an absolute path", folder);
+	return error;
+}
+
 /* 0 if there is none. */
 static unsigned long take_number(const char **text)
 {
@@ -71,6 +82,8 @@ int net_settings_read(const struct shunt_device_list_attr *attr,
 
 	if (!error)
 		error = read_text("SHUNT_RDMA", attr->rdma, settings->rdma, sizeof(settings->rdma));
+	if (!error)
+		error = read_folder(attr->socket_dir, settings);
 	if (!error)
 		error = read_ports(attr->ports, settings);
 	return error ?: read_timeout(attr->peer_timeout_s, settings);

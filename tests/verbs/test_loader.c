@@ -64,7 +64,7 @@ static size_t copy_to_scratch(const char *from, const char *to, size_t length)
 
 static struct shunt_device_list *list_of(const char *plugins, const char *path)
 {
-	struct shunt_device_list_attr attr = { sizeof(attr), 0, plugins, path };
+	struct shunt_device_list_attr attr = { .plugins = plugins, .plugin_path = path };
 	struct shunt_device_list *list = NULL;
 
 	require(!shunt_device_list_create(&attr, &list));

@@ -172,6 +172,8 @@ static int accept_stranger(struct shunt_hca_worker *worker)
 	int fd = services->local->accept(worker->listener), error;
 	struct shm_socket *stranger;
 
+	if (fd == -EAGAIN && worker->folder_listener >= 0)
+		fd = services->local->accept(worker->folder_listener);
 	if (fd < 0)
 		return fd;
 	stranger = calloc(1, sizeof(*stranger));
@@ -256,7 +258,7 @@ static int dial(struct shm_qp *qp, const struct shm_address *remote, int ring_fd
 {
 	struct shm_hello hello = { *remote, qp->address, (uintptr_t)qp->address.token };
 	int fds[] = { ring_fd, qp->worker->bells_fd };
-	int fd = services->local->dial(remote->listener), error;
+	int fd = services->local->dial(qp->worker->settings, remote->listener), error;
 
 	if (fd == -EAGAIN)
 		return services->fail(fd, "the peer has net.core.somaxconn connections waiting");
@@ -316,12 +318,21 @@ int shm_address_init(struct shm_qp *qp, uint32_t number)
 	return services->random(qp->address.token, SHM_TOKEN_BYTES);
 }
 
+/* Edge-triggered, so that a connection that we cannot accept does not keep us awake. */
+static int watch_listener(struct shunt_hca_worker *worker, int fd)
+{
+	return fd < 0 ? fd : watch(worker, fd, EPOLLIN | EPOLLET, NULL);
+}
+
 /* shm_stop_listening() undoes it, even if it fails. */
 int shm_listen(struct shunt_hca_worker *worker)
 {
+	int error;
+
 	list_init(&worker->strangers);
 	list_init(&worker->connecting);
 	worker->listener = -1;
+	worker->folder_listener = -1;
 	services->fd_begin();
 	worker->epoll = services->fd_end(epoll_create1(EPOLL_CLOEXEC));
 	if (worker->epoll == -EMFILE)
@@ -329,10 +340,11 @@ int shm_listen(struct shunt_hca_worker *worker)
 	if (worker->epoll < 0)
 		return services->fail(worker->epoll, "cannot create an epoll descriptor: %m");
 	worker->listener = services->local->listen(worker->name);
-	if (worker->listener < 0)
-		return worker->listener;
-	/* Edge-triggered, so that a connection that we cannot accept does not keep us awake. */
-	return watch(worker, worker->listener, EPOLLIN | EPOLLET, NULL);
+	error = watch_listener(worker, worker->listener);
+	if (error || !worker->settings->socket_dir[0])
+		return error;
+	worker->folder_listener = services->local->listen_in_folder(worker->settings, worker->name);
+	return watch_listener(worker, worker->folder_listener);
 }
 
 void shm_stop_listening(struct shunt_hca_worker *worker)
@@ -342,5 +354,7 @@ void shm_stop_listening(struct shunt_hca_worker *worker)
 	list_for_each_entry_safe(stranger, next, &worker->strangers, node)
 		drop_stranger(worker, stranger);
 	services->fd_close(worker->listener);
+	services->local->unlisten_in_folder(worker->settings, worker->name,
+					    worker->folder_listener);
 	services->fd_close(worker->epoll);
 }

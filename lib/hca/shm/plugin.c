@@ -12,9 +12,9 @@
 _Static_assert(sizeof(struct shm_bells) <= SHM_BELL_BYTES, "the bells fit their page");
 _Static_assert(sizeof(struct shm_address) <= SHUNT_QP_ADDRESS_BYTES, "the address fits");
 
-/* The device has no state. */
+/* The device has no state of its own. */
 struct shunt_hca {
-	char unused;
+	struct shunt_net_settings settings;
 };
 
 const struct shunt_services *services;
@@ -113,6 +113,7 @@ static int shm_worker_create(struct shunt_hca *hca, struct shunt_hca_worker **cr
 	if (!worker)
 		return services->fail(-ENOMEM, "no memory for a shm worker");
 	ring_set_init(&worker->set, shm_ring_bell);
+	worker->settings = &hca->settings;
 	worker->bells_fd = -1;
 	error = shm_listen(worker);
 	if (!error)
@@ -208,9 +209,7 @@ static int shm_query(int index, struct shunt_device_info *info)
 
 static int shm_open_device(const struct shunt_device_info *info, struct shunt_hca **hca)
 {
-	static struct shunt_hca device;
-
-	*hca = &device;
+	*hca = container_of(info->settings, struct shunt_hca, settings);
 	return 0;
 }
 

@@ -75,7 +75,8 @@ struct shunt_hca_worker {
 	/* By number; NULL where free. No slot before `first_free` is. */
 	struct shm_qp **qps;
 	uint32_t nr_slots, first_free;
-	int epoll, bells_fd, listener;
+	const struct shunt_net_settings *settings;
+	int epoll, bells_fd, listener, folder_listener;
 	uint8_t name[SHUNT_LOCAL_NAME_BYTES];
 	struct list_head strangers, connecting;
 	unsigned int nr_strangers;

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* A peer's control link: dialling, being dialled, its packets, and its end. */
+#ifndef TRANSPORT_CONNECT_H
+#define TRANSPORT_CONNECT_H
+
+#include "transport/worker.h"
+
+/* shunt_connect(), with the address unpacked. */
+int connect_to(struct shunt_worker *worker, const struct link_address *address,
+	       struct shunt_peer **connected);
+
+void connect_greeted(struct listener *listener, int fd, uint64_t from_id);
+void connect_link_readable(struct poller_watch *watch);
+/* Handles the packets that have come. */
+void connect_read_link(struct shunt_peer *peer);
+/* If the other end has gone this does not fail: reading the link will tell why. */
+int connect_send(struct shunt_peer *peer, const void *packet, size_t length);
+
+void connect_enter_phase(struct shunt_peer *peer, enum peer_phase phase);
+/* For a step that cannot be taken yet: connect_retry() tries it again. */
+void connect_retry_later(struct shunt_peer *peer, enum peer_phase phase);
+bool connect_must_retry(const struct shunt_peer *peer);
+void connect_retry(struct shunt_peer *peer);
+
+/* peer_end(), for a rail that has broken. Over a network, a goodbye may still amend the reason. */
+void connect_end_unless_goodbye(struct shunt_peer *peer, int error);
+/* Whether a peer that is ending may have its last words still on their way. */
+bool connect_expects_more(struct shunt_peer *peer);
+/* Says goodbye, and closes the link. */
+void connect_hang_up(struct shunt_peer *peer);
+
+/* Makes a peer's text safe to print. */
+const char *tame_text(char *text, size_t size);
+
+#endif

@@ -1,0 +1,381 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Choosing a device for a peer, and connecting its QPs. */
+#include "transport/wiring.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/connect.h"
+
+/* A device that does not reach can take seconds to say so, and a host can have dozens. */
+#define TRIES_PER_PLUGIN 3
+
+_Static_assert(MAX_PORTS <= 64, "failed_devices has a bit for each");
+
+static const struct shunt_interface *find_interface(const struct shunt_context *context,
+						    const struct device *device)
+{
+	for (int i = 0; i < context->nr_interfaces; i++)
+		if (!strcmp(context->interfaces[i].name, device->info->interface))
+			return &context->interfaces[i];
+	return NULL;
+}
+
+enum promise {
+	CANNOT_REACH,
+	MAY_REACH,
+	REACHES_AS_THE_LINK_DOES
+};
+
+static enum promise promise_of(const struct shunt_peer *peer, const struct device *device)
+{
+	const struct shunt_interface *interface = find_interface(peer->worker->context, device);
+	bool is_loopback = interface && interface->is_loopback;
+
+	if (!peer->link.is_tcp)
+		return is_loopback ? REACHES_AS_THE_LINK_DOES : MAY_REACH;
+	if (is_loopback || device->caps & SHUNT_CAP_SAME_HOST)
+		return CANNOT_REACH;
+	return interface && interface_has_ip(interface, &peer->link.local_ip) ?
+		       REACHES_AS_THE_LINK_DOES :
+		       MAY_REACH;
+}
+
+/* The index of the plug-in's most promising device that has not failed, or -1. */
+static int pick_device(const struct shunt_peer *peer, const char *plugin)
+{
+	const struct shunt_context *context = peer->worker->context;
+	enum promise best_promise = CANNOT_REACH;
+	int best = -1, failures = 0;
+
+	for (int i = 0; i < context->nr_devices; i++) {
+		enum promise promise = promise_of(peer, &context->devices[i]);
+
+		if (strcmp(context->devices[i].info->plugin, plugin) != 0)
+			continue;
+		if (peer->failed_devices >> i & 1) {
+			failures++;
+		} else if (promise > best_promise) {
+			best_promise = promise;
+			best = i;
+		}
+	}
+	return failures < TRIES_PER_PLUGIN ? best : -1;
+}
+
+static int find_plugin(const struct packet_hello *hello, const char *plugin)
+{
+	for (uint32_t i = 0; i < hello->nr_plugins; i++)
+		if (!strcmp(hello->plugins[i], plugin))
+			return i;
+	return -1;
+}
+
+/* The plug-ins that are left to try, the best first. */
+static struct packet_hello make_hello(const struct shunt_peer *peer)
+{
+	const struct shunt_context *context = peer->worker->context;
+	struct packet_hello hello = { .type = PACKET_HELLO, .epoch = peer->rails[0].epoch };
+
+	for (int i = 0; i < context->nr_devices && hello.nr_plugins < MAX_PLUGINS; i++) {
+		const char *plugin = context->devices[i].info->plugin;
+
+		if (find_plugin(&hello, plugin) < 0 && pick_device(peer, plugin) >= 0)
+			memcpy(hello.plugins[hello.nr_plugins++], plugin, SHUNT_NAME_MAX);
+	}
+	return hello;
+}
+
+void wiring_destroy_rails(struct shunt_peer *peer)
+{
+	struct rail *rail = &peer->rails[0];
+
+	if (!rail->qp)
+		return;
+	rail->ops->qp_destroy(rail->qp);
+	rail->qp = NULL;
+	worker_put_port(peer->worker, rail->port);
+}
+
+static int create_rail(struct shunt_peer *peer, int device)
+{
+	struct rail *rail = &peer->rails[0];
+	struct shunt_hca_qp *qp;
+	int error;
+
+	rail->port = &peer->worker->ports[device];
+	error = worker_get_port(peer->worker, rail->port);
+	if (error)
+		return error;
+	rail->ops = rail->port->ops;
+	error = rail->ops->qp_create(rail->port->hca, rail->port->device->pd, &qp);
+	if (error) {
+		worker_put_port(peer->worker, rail->port);
+		return error;
+	}
+	rail->qp = qp;
+	qp->user = peer;
+	return 0;
+}
+
+/* For the reason in the thread's error text. */
+static void cross_off(struct shunt_peer *peer)
+{
+	struct port *port = peer->rails[0].port;
+	char *earlier = peer->why_not_better;
+
+	log_info("%s does not reach the peer: %s", port->device->info->name, shunt_last_error());
+	if (asprintf(&peer->why_not_better, "%.300s%s%s: %s", earlier ?: "", earlier ? "; " : "",
+		     port->device->info->name, shunt_last_error()) < 0)
+		peer->why_not_better = NULL;
+	free(earlier);
+	peer->failed_devices |= 1ull << (port - peer->worker->ports);
+	wiring_destroy_rails(peer);
+}
+
+static int start_next_epoch(struct shunt_peer *peer)
+{
+	peer->rails[0].epoch++;
+	if (peer->is_dialler)
+		return wiring_say_hello(peer);
+	connect_enter_phase(peer, PEER_AWAITS_HELLO);
+	return 0;
+}
+
+static bool is_self(const struct shunt_peer *peer)
+{
+	return peer->address.id == peer->worker->listener.address.id;
+}
+
+static int give_up_on_device(struct shunt_peer *peer, int error)
+{
+	struct packet_no_way no_way = { .type = PACKET_NO_WAY, .epoch = peer->rails[0].epoch };
+
+	if (is_self(peer))
+		return error;
+	snprintf(no_way.why, sizeof(no_way.why), "%s", shunt_last_error());
+	cross_off(peer);
+	return connect_send(peer, &no_way, sizeof(no_way)) ?: start_next_epoch(peer);
+}
+
+static int on_no_way(struct shunt_peer *peer, struct packet_no_way *no_way)
+{
+	error_set(0, "the other end says \"%s\"", tame_text(no_way->why, sizeof(no_way->why)));
+	if (peer->phase == PEER_UP)
+		return -ECONNABORTED;
+	if (!peer->rails[0].qp)
+		return peer_violation(peer, "a refusal of no device");
+	cross_off(peer);
+	return start_next_epoch(peer);
+}
+
+static int fail_for_want_of_a_device(struct shunt_peer *peer, const struct packet_hello *theirs)
+{
+	const struct packet_hello hellos[] = { *theirs, make_hello(peer) };
+	char names[2][MAX_PLUGINS * SHUNT_NAME_MAX + 1] = { " none", " none" };
+
+	if (peer->why_not_better)
+		return fail(-ENETUNREACH, "no device reaches it; %s", peer->why_not_better);
+	for (int end = 0; end < 2; end++)
+		for (uint32_t i = 0, length = 0; i < hellos[end].nr_plugins; i++)
+			length += sprintf(names[end] + length, " %s", hellos[end].plugins[i]);
+	return fail(
+		-ENETUNREACH,
+		"of the plug-ins that could reach, the dialler has%s, and the listener%s; see SHUNT_PLUGINS and SHUNT_NICS",
+		names[0], names[1]);
+}
+
+int wiring_say_hello(struct shunt_peer *peer)
+{
+	struct packet_hello hello = make_hello(peer);
+
+	peer->is_dialler = true;
+	if (!hello.nr_plugins && peer->why_not_better)
+		return fail_for_want_of_a_device(peer, &hello);
+	connect_enter_phase(peer, PEER_AWAITS_WELCOME);
+	return connect_send(peer, &hello, sizeof(hello));
+}
+
+static struct packet_rails describe_rails(struct shunt_peer *peer, enum packet_type type,
+					  uint32_t plugin)
+{
+	struct rail *rail = &peer->rails[0];
+	struct packet_rails packet = {
+		.type = type,
+		.epoch = rail->epoch,
+		.credit = peer->worker->context->unexpected_bytes,
+		.nr_rails = 1,
+		.plugin = plugin,
+	};
+
+	rail->ops->qp_address(rail->qp, &packet.addresses[0]);
+	return packet;
+}
+
+int wiring_retry(struct shunt_peer *peer)
+{
+	struct rail *rail = &peer->rails[0];
+	int error = rail->ops->qp_connect(rail->qp, &peer->remote_qps[0]);
+
+	if (error == -EAGAIN) {
+		connect_retry_later(peer, PEER_RETRIES_WIRING);
+		return 0;
+	}
+	connect_enter_phase(peer, PEER_WIRING);
+	return error ? give_up_on_device(peer, error) : 0;
+}
+
+static int connect_rails(struct shunt_peer *peer, const struct packet_rails *theirs)
+{
+	if (theirs->nr_rails != 1 || theirs->credit < MIN_UNEXPECTED_BYTES ||
+	    theirs->credit > MAX_UNEXPECTED_BYTES)
+		return peer_violation(peer, "a bad description of its rails");
+	peer->tx_limit = theirs->credit;
+	peer->tx_credit = theirs->credit;
+	peer->remote_qps[0] = theirs->addresses[0];
+	return wiring_retry(peer);
+}
+
+/* Creates a rail on the best device of the plug-ins offered, and returns that plug-in's index. */
+static int create_best_rail(struct shunt_peer *peer, const struct packet_hello *offered)
+{
+	for (;;) {
+		struct packet_hello ours = make_hello(peer);
+		int plugin = -1;
+
+		for (uint32_t i = 0; i < ours.nr_plugins && plugin < 0; i++)
+			plugin = find_plugin(offered, ours.plugins[i]);
+		if (plugin < 0)
+			return fail_for_want_of_a_device(peer, offered);
+		if (!create_rail(peer, pick_device(peer, offered->plugins[plugin])))
+			return plugin;
+		cross_off(peer);
+	}
+}
+
+int wiring_connect_self(struct shunt_peer *peer)
+{
+	struct packet_hello all = make_hello(peer);
+	int plugin = create_best_rail(peer, &all);
+	struct packet_rails own;
+
+	if (plugin < 0)
+		return plugin;
+	own = describe_rails(peer, PACKET_CONFIRM, plugin);
+	return connect_rails(peer, &own);
+}
+
+static int on_hello(struct shunt_peer *peer, struct packet_hello *hello)
+{
+	struct packet_rails welcome;
+	int plugin;
+
+	if (hello->nr_plugins > MAX_PLUGINS)
+		return peer_violation(peer, "too many plug-ins");
+	for (uint32_t i = 0; i < hello->nr_plugins; i++)
+		tame_text(hello->plugins[i], SHUNT_NAME_MAX);
+	plugin = create_best_rail(peer, hello);
+	if (plugin < 0)
+		return plugin;
+	welcome = describe_rails(peer, PACKET_WELCOME, plugin);
+	connect_enter_phase(peer, PEER_AWAITS_CONFIRM);
+	return connect_send(peer, &welcome, sizeof(welcome));
+}
+
+static int on_welcome(struct shunt_peer *peer, const struct packet_rails *welcome)
+{
+	struct packet_hello hello = make_hello(peer);
+	struct packet_rails confirm;
+	int error;
+
+	if (welcome->plugin >= hello.nr_plugins)
+		return peer_violation(peer, "a plug-in that we did not offer");
+	error = create_rail(peer, pick_device(peer, hello.plugins[welcome->plugin]));
+	if (error)
+		return give_up_on_device(peer, error);
+	confirm = describe_rails(peer, PACKET_CONFIRM, welcome->plugin);
+	/* Ours is connecting first, so that the peer's first word finds it ready. */
+	error = connect_rails(peer, welcome);
+	if (error || confirm.epoch != peer->rails[0].epoch)
+		return error;
+	return connect_send(peer, &confirm, sizeof(confirm));
+}
+
+int wiring_on_packet(struct shunt_peer *peer, union packet *packet, size_t length)
+{
+	enum peer_phase phase = peer->phase;
+
+	/* Both ends may give up on a device at once. */
+	if (packet->epoch < peer->rails[0].epoch)
+		return 0;
+	if (packet->epoch > peer->rails[0].epoch)
+		return peer_violation(peer, "a packet of a later epoch");
+	if (packet->type == PACKET_HELLO && phase == PEER_AWAITS_HELLO &&
+	    length == sizeof(packet->hello))
+		return on_hello(peer, &packet->hello);
+	if (packet->type == PACKET_WELCOME && phase == PEER_AWAITS_WELCOME &&
+	    length == sizeof(packet->rails))
+		return on_welcome(peer, &packet->rails);
+	if (packet->type == PACKET_CONFIRM && phase == PEER_AWAITS_CONFIRM &&
+	    length == sizeof(packet->rails))
+		return connect_rails(peer, &packet->rails);
+	if (packet->type == PACKET_NO_WAY && length == sizeof(packet->no_way))
+		return on_no_way(peer, &packet->no_way);
+	return peer_violation(peer, "a packet that is unknown or out of turn");
+}
+
+static void report_choice(struct shunt_peer *peer)
+{
+	const char *device = peer_device(peer)->info->name;
+	char name[LINK_NAME_BYTES];
+
+	link_name_peer(&peer->link, name);
+	if (!peer->why_not_better) {
+		log_info("reached %s over %s, the best device that both ends have", name, device);
+		return;
+	}
+	log_message(peer->worker->was_warned_of_fallback ? SHUNT_LOG_INFO : SHUNT_LOG_WARN,
+		    "reached %s over %s, after others had failed; %s", name, device,
+		    peer->why_not_better);
+	peer->worker->was_warned_of_fallback = true;
+}
+
+static void handle_broken_rail(struct shunt_peer *peer, int status)
+{
+	uint16_t epoch = peer->rails[0].epoch;
+	int error;
+
+	/* A goodbye, or a refusal of the device, comes before the QP goes. */
+	connect_read_link(peer);
+	if (peer->ending || epoch != peer->rails[0].epoch)
+		return;
+	if (peer->phase != PEER_UP) {
+		error_set(status, "its QP did not connect: %s", error_describe(status));
+		error = give_up_on_device(peer, status);
+		if (error)
+			peer_end(peer, error);
+		return;
+	}
+	if (status == -ECONNRESET)
+		error_set(status, "it died, or exited without closing the connection");
+	else
+		error_set(status, "its QP on %s failed: %s", peer_device(peer)->info->name,
+			  error_describe(status));
+	connect_end_unless_goodbye(peer, status);
+}
+
+void wiring_check_rails(struct shunt_peer *peer)
+{
+	struct shunt_hca_qp *qp = peer->rails[0].qp;
+
+	if (!qp->status && peer->phase == PEER_WIRING) {
+		report_choice(peer);
+		connect_enter_phase(peer, PEER_UP);
+		peer->status = 0;
+		peer->worker->has_news = true;
+		peer_schedule(peer);
+	} else if (qp->status && qp->status != -EINPROGRESS) {
+		handle_broken_rail(peer, qp->status);
+	}
+}
