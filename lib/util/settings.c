@@ -42,11 +42,19 @@ int setting_choice(const char *name, const char *const *choices, int fallback)
 	return fail(-EINVAL, "%s is '%.64s'; use one of: %s", name, text, listed);
 }
 
+static const char *const switches[] = { "off", "on", "no", "yes", "false", "true", "0", "1", NULL };
+
+int switch_value(const char *text)
+{
+	for (int i = 0; switches[i]; i++)
+		if (!strcasecmp(text, switches[i]))
+			return i % 2;
+	return -1;
+}
+
 int setting_switch(const char *name, bool fallback)
 {
-	static const char *const choices[] = { "off",  "on", "no", "yes", "false",
-					       "true", "0",  "1",  NULL };
-	int choice = setting_choice(name, choices, fallback);
+	int choice = setting_choice(name, switches, fallback);
 
 	return choice < 0 ? choice : choice % 2;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * The caller's choices: environment variables and size-tagged structs. The environment is read
- * only in calls that create a context or a device list, and not at all in setuid programs.
+ * only in calls that create a context, a device list or a trace, and not at all in setuid programs.
  */
 #ifndef UTIL_SETTINGS_H
 #define UTIL_SETTINGS_H
@@ -16,6 +16,8 @@ int setting_choice(const char *name, const char *const *choices, int fallback);
 
 /* 1 or 0, from on/off, yes/no, true/false or 1/0. */
 int setting_switch(const char *name, bool fallback);
+/* Likewise for a text, and -1 if it is none of those. */
+int switch_value(const char *text);
 
 /* The field if it is set, or else the variable, or else "". */
 const char *setting_or_field(const char *name, const char *field);
