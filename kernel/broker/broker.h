@@ -8,6 +8,7 @@
  *   hcas_lock         the registry
  *   mmap_lock         taken by pinning, and by drivers that touch user memory
  *   map->lock         a fault against revocation
+ *   users_lock        the quotas' users; taken by munmap
  *   hca->files_lock   the contexts on an HCA; irq-safe
  *   file->event_lock  queued events and the list of CQs; irq-safe
  * mmap and faults take neither gate nor control, and arguments are copied outside both.
@@ -125,8 +126,9 @@ __poll_t broker_event_poll(struct broker_file *file);
 
 /* quota.c */
 struct broker_user *broker_user_get(kuid_t uid);
+struct broker_user *broker_user_hold(struct broker_user *user);
 void broker_user_put(struct broker_user *user);
 int broker_charge(struct broker_file *file, unsigned int quota, u64 amount);
-void broker_uncharge(struct broker_file *file, unsigned int quota, u64 amount);
+void broker_uncharge(struct broker_user *user, unsigned int quota, u64 amount);
 
 #endif

@@ -28,6 +28,7 @@ enum backing {
 
 struct broker_map {
 	struct kref ref; /* the object's, and one for each VMA */
+	struct broker_user *user; /* pays until the last of those goes, since a VMA keeps pages */
 	struct list_head node;
 	enum backing backing;
 	u32 id;
@@ -62,6 +63,8 @@ static void map_release(struct kref *ref)
 	for (i = 0; map->pages && i < map->count; i++)
 		put_page(map->pages[i]);
 	kvfree(map->pages);
+	broker_uncharge(map->user, QUOTA_QUEUE_BYTES, map_size(map));
+	broker_user_put(map->user);
 	kfree(map);
 }
 
@@ -78,12 +81,14 @@ static struct broker_map *map_new(struct shunt_object *obj, enum backing backing
 	map = kzalloc(sizeof(*map), GFP_KERNEL_ACCOUNT);
 	if (!map)
 		return ERR_PTR(-ENOMEM);
-	err = backing == BACKING_MMIO ? 0 : broker_charge(file, QUOTA_QUEUE_BYTES, size);
+	/* MMIO too: once revoked, it turns into pages. */
+	err = broker_charge(file, QUOTA_QUEUE_BYTES, size);
 	if (err) {
 		kfree(map);
 		return ERR_PTR(err);
 	}
 	kref_init(&map->ref);
+	map->user = broker_user_hold(file->user);
 	mutex_init(&map->lock);
 	xa_init_flags(&map->stand_ins, XA_FLAGS_ACCOUNT);
 	map->backing = backing;
@@ -93,14 +98,12 @@ static struct broker_map *map_new(struct shunt_object *obj, enum backing backing
 }
 
 /* The map is revoked, or was never published. */
-static void map_free(struct broker_file *file, struct broker_map *map)
+static void map_free(struct broker_map *map)
 {
 	vfree(map->vmalloc_area);
 	if (map->dma_device)
 		dma_free_pages(map->dma_device, map_size(map), pfn_to_page(map->pfn), map->dma,
 			       DMA_BIDIRECTIONAL);
-	if (map->backing != BACKING_MMIO)
-		broker_uncharge(file, QUOTA_QUEUE_BYTES, map_size(map));
 	kref_put(&map->ref, map_release);
 }
 
@@ -114,7 +117,7 @@ static int map_publish(struct shunt_object *pub, struct broker_map *map, int err
 		err = xa_alloc_cyclic(&file->maps, &map->id, map, MAP_IDS, &file->next_map,
 				      GFP_KERNEL);
 	if (err < 0) {
-		map_free(file, map);
+		map_free(map);
 		return err;
 	}
 	list_add_tail(&map->node, &obj->maps);
@@ -228,7 +231,7 @@ void broker_maps_free(struct broker_object *obj)
 	struct broker_map *map, *next;
 
 	list_for_each_entry_safe(map, next, &obj->maps, node)
-		map_free(obj->file, map);
+		map_free(map);
 }
 
 static struct page *stand_in(struct broker_map *map, unsigned long index)

@@ -99,7 +99,7 @@ static struct broker_object *object_alloc(struct broker_file *file, enum shunt_o
 		return ERR_PTR(err);
 	obj = kvzalloc(struct_size(obj, data, file->hca->ops->data_size[kind]), GFP_KERNEL_ACCOUNT);
 	if (!obj) {
-		broker_uncharge(file, kind, 1);
+		broker_uncharge(file->user, kind, 1);
 		return ERR_PTR(-ENOMEM);
 	}
 	obj->public.kind = kind;
@@ -123,7 +123,7 @@ static void object_free(struct broker_object *obj)
 	let_go(pub->send_cq);
 	let_go(pub->pd);
 	let_go(pub->context);
-	broker_uncharge(obj->file, pub->kind, 1);
+	broker_uncharge(obj->file->user, pub->kind, 1);
 	kvfree(obj);
 }
 

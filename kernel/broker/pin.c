@@ -86,7 +86,7 @@ int shunt_pin(struct shunt_object *pub, u64 addr, u64 length, bool writable, str
 	err = pin ? pin_all(pub, pin, addr & PAGE_MASK) : -ENOMEM;
 	if (err) {
 		kvfree(pin);
-		broker_uncharge(obj->file, QUOTA_PINNED_BYTES, count << PAGE_SHIFT);
+		broker_uncharge(obj->file->user, QUOTA_PINNED_BYTES, count << PAGE_SHIFT);
 		return err;
 	}
 	atomic64_add(count, &obj->file->owner->pinned_vm);
@@ -103,7 +103,7 @@ void broker_pins_free(struct broker_object *obj)
 	list_for_each_entry_safe(pin, next, &obj->pins, node) {
 		unpin(pin, pin->count);
 		atomic64_sub(pin->count, &obj->file->owner->pinned_vm);
-		broker_uncharge(obj->file, QUOTA_PINNED_BYTES, pin->count << PAGE_SHIFT);
+		broker_uncharge(obj->file->user, QUOTA_PINNED_BYTES, pin->count << PAGE_SHIFT);
 		kvfree(pin);
 	}
 }

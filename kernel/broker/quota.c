@@ -11,7 +11,7 @@
 struct broker_user {
 	struct list_head node;
 	kuid_t uid;
-	unsigned int files; /* under users_lock */
+	unsigned int holders; /* files and maps; under users_lock */
 	spinlock_t lock; /* guards used */
 	u64 used[QUOTAS];
 };
@@ -63,8 +63,16 @@ struct broker_user *broker_user_get(kuid_t uid)
 	spin_lock_init(&user->lock);
 	list_add(&user->node, &users);
 found:
-	user->files++;
+	user->holders++;
 unlock:
+	mutex_unlock(&users_lock);
+	return user;
+}
+
+struct broker_user *broker_user_hold(struct broker_user *user)
+{
+	mutex_lock(&users_lock);
+	user->holders++;
 	mutex_unlock(&users_lock);
 	return user;
 }
@@ -72,7 +80,7 @@ unlock:
 void broker_user_put(struct broker_user *user)
 {
 	mutex_lock(&users_lock);
-	if (!--user->files) {
+	if (!--user->holders) {
 		list_del(&user->node);
 		kfree(user);
 	}
@@ -124,9 +132,9 @@ int broker_charge(struct broker_file *file, unsigned int quota, u64 amount)
 		limit_names[quota], limit, used, amount);
 }
 
-void broker_uncharge(struct broker_file *file, unsigned int quota, u64 amount)
+void broker_uncharge(struct broker_user *user, unsigned int quota, u64 amount)
 {
-	spin_lock(&file->user->lock);
-	file->user->used[quota] -= amount;
-	spin_unlock(&file->user->lock);
+	spin_lock(&user->lock);
+	user->used[quota] -= amount;
+	spin_unlock(&user->lock);
 }

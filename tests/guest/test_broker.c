@@ -251,6 +251,25 @@ static void test_each_quota_refuses_and_recovers(void **state)
 	}
 }
 
+static void test_a_mapping_is_charged_until_it_is_unmapped(void **state)
+{
+	long long usual = set_quota("max_queue_bytes", MAP_BYTES);
+	struct mapped mapped = create_mapped(MOCK_KEEP_CONTENTS);
+	struct mock_blob blob = { .flags = MOCK_MAP };
+	uint32_t handle;
+
+	assert_ok(ops->destroy(broker, mapped.handle));
+	assert_result(try_create(a_pd, &blob, &handle), -EDQUOT);
+	ops->close(broker);
+	assert_ok(open_mock(&broker));
+	assert_ok(munmap(mapped.bytes, PAGE));
+	assert_result(try_create(a_pd, &blob, &handle), -EDQUOT);
+	assert_error_names("max_queue_bytes is 8192, 8192 in use");
+	assert_ok(munmap(mapped.bytes + PAGE, PAGE));
+	assert_ok(try_create(a_pd, &blob, &handle));
+	set_quota("max_queue_bytes", usual);
+}
+
 static void open_as_two_users(int socket, void *arg)
 {
 	struct shunt_broker *second;
@@ -554,6 +573,7 @@ int main(int argc, char **argv)
 		broker_test(test_output_blobs_fit_their_room),
 		broker_test(test_dependencies_hold_objects),
 		broker_test(test_each_quota_refuses_and_recovers),
+		broker_test(test_a_mapping_is_charged_until_it_is_unmapped),
 		broker_test(test_quotas_are_per_user_across_processes),
 		broker_test(test_another_users_handles_and_offsets_are_useless),
 		broker_test(test_a_copied_descriptor_serves_nobody_else),
