@@ -97,8 +97,8 @@ static void explains_its_flags(void **state)
 static void hello_exchanges_a_buffer(void **state)
 {
 	program_run(&program, 0, "examples/hello");
-	assert_says(program.out, "the parent received \"hello from the child\"\n");
-	assert_says(program.out, "the child received \"hello from the parent\"\n");
+	assert_says(program.out, "received \"hello from the child\"\n");
+	assert_says(program.out, "sent \"hello from the child\"\n");
 }
 
 static void hello_reports_errors(void **state)
