@@ -40,6 +40,8 @@ objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
 quiet = $(if $(V),,@printf '  %-6s %s\n' $(1) $@;) mkdir -p $(@D);
 # For a make that compiles much: every core, unless the caller has chosen with -j.
 JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+# Makes its goals at once, shows each one's output when it ends, and goes on past a failure.
+SIDE_BY_SIDE = $(MAKE) $(JOBS) --keep-going --output-sync=recurse
 
 PUBLIC_HEADERS := $(shell find include -name '*.h')
 
@@ -54,7 +56,7 @@ $(O)/obj/%.o: %.c
 
 include lib/build.mk
 -include tools/build.mk examples/build.mk tests/build.mk kernel/build.mk tests/vm/build.mk
--include tests/gpu/build.mk
+-include $(filter-out tests/vm/build.mk,$(wildcard tests/*/build.mk))
 include tests/lint.mk
 
 all:
@@ -98,10 +100,12 @@ Kernel
   install-kernel-headers   install what a driver outside this tree builds against
 More tests
   deps-all    install what check-all, check-long and lint need
-  check-all   check-werror, check-headers, check-asan, check-tsan and check-vm
-  check-long  check and check-vm, at full counts and sizes
+  check-all   $(CI_CHECKS) and check-vm
+  check-vm    $(VM_CHECKS)
+  check-long  check-long-host and check-long-vm: check and check-vm at full counts and sizes
   check-gpu   run the GPU tests, on a real GPU
   lint        lint-format, lint-tidy, lint-scripts and lint-kernel
+  ci          check-all and lint, side by side
   format      apply clang-format
 Speed
   bench       compare with ucx_perftest on host memory; UCX=FOLDER names an installed UCX

@@ -18,35 +18,33 @@ mkdir -p $(1) && cp -rsf $(addprefix $(CURDIR)/,$(2)) $(1) && \
 	-j$$(nproc) -C $(KDIR) M=$(1) CONFIG_DEBUG_INFO_BTF_MODULES= $(3) modules
 endef
 
-# $(call kbuild_driver,NAME,FOLDER,FLAGS) builds a driver against the broker in MODULE_DIR.
-kbuild_driver = $(call kbuild,$(MODULE_DIR)/$(1),$(2)/*,$(3) \
+# $(call kbuild_driver,NAME,FOLDER) builds a driver against the broker in MODULE_DIR.
+kbuild_driver = $(call kbuild,$(MODULE_DIR)/$(1),$(2)/*,$(KBUILD_FLAGS) \
 	KCPPFLAGS='-I$(CURDIR)/kernel/include -I$(CURDIR)/include' \
 	KBUILD_EXTRA_SYMBOLS=$(MODULE_DIR)/Module.symvers)
 
-# $(call for_each_kernel,TARGET) makes TARGET with KDIR set to each of Debian's kernels.
+# Debian's kernels, for the guests and the linters.
 KERNELS ?= 6.1 6.12
-for_each_kernel = for version in $(KERNELS); do kernel=$$(tests/vm/fetch $$version) && \
-	$(MAKE) $(1) KDIR=$$kernel/build || exit; done
+# $(call for_kernel,VERSION,TARGET) makes TARGET for one of them. The guests run the very build
+# that lint asks for: it fails on any warning of W=1 or of sparse.
+for_kernel = kernel=$$(tests/vm/fetch $(1)) && $(MAKE) $(2) KDIR=$$kernel/build \
+	KBUILD_FLAGS='W=1 KCFLAGS=-Werror C=1 CF=-Wsparse-error'
 
-.PHONY: modules lint-kernel lint-modules install-kernel-headers
+.PHONY: modules modules-6.1 modules-6.12 lint-checkpatch install-kernel-headers
 
 modules:
 	$(if $(KERNEL_RELEASE),,$(error $(KDIR) has no kernel headers: install them, or set KDIR))
 	@$(call kbuild,$(MODULE_DIR),Kbuild kernel include,$(KBUILD_FLAGS))
 
-LINT_FLAGS := W=1 KCFLAGS=-Werror C=2 CF=-Wsparse-error
-
-lint-modules: MODULE_DIR = $(abspath $(O))/modules-lint/$(KERNEL_RELEASE)
-lint-modules: KBUILD_FLAGS = $(LINT_FLAGS)
-lint-modules: modules
-	@$(call kbuild_driver,edu,examples/edu/driver,$(LINT_FLAGS))
-	@$(call kbuild_driver,mock,tests/guest/driver,$(LINT_FLAGS))
+modules-6.1 modules-6.12: modules-%:
+	+@$(call for_kernel,$*,modules)
 
 # clang-format decides alignment and where lines break.
 CHECKPATCH_IGNORE := PARENTHESIS_ALIGNMENT,OPEN_ENDED_LINE
 
-lint-kernel:
-	+@$(call for_each_kernel,lint-modules)
+lint-kernel: $(KERNELS:%=drivers-%) lint-checkpatch
+
+lint-checkpatch:
 	@tools=$$(tests/vm/fetch checkpatch) && $$tools/scripts/checkpatch.pl --no-tree --quiet \
 		--strict --show-types --ignore $(CHECKPATCH_IGNORE) --file $(KERNEL_C_FILES)
 

@@ -28,28 +28,45 @@ tests: $(TESTS)
 TEST_LIMIT ?= 300
 # The suites that `check` runs; all if empty.
 SUITES :=
-CHOSEN_TESTS = $(filter $(or $(addsuffix -%,$(addprefix $(O)/tests/,$(SUITES))),%),$(TESTS))
+CHOSEN_PATTERNS = $(or $(addsuffix -%,$(addprefix $(O)/tests/,$(SUITES))),%)
+CHOSEN_TESTS = $(filter $(CHOSEN_PATTERNS),$(TESTS))
+# For each NAME in RERUNS, `check` also runs rerun_NAME: SETTING=VALUE words, then programs.
+CHOSEN_RERUNS = $(foreach name,$(RERUNS),$(if $(filter $(CHOSEN_TESTS),$(rerun_$(name))), \
+	$(filter-out $(filter-out $(CHOSEN_TESTS),$(TESTS)),$(rerun_$(name)))))
 
-.PHONY: check check-all check-asan check-headers check-long check-tsan check-werror chosen-tests
+# What check-all runs beside the guests. They share one make, so each names what it needs built
+# in $(O) as prerequisites.
+CI_CHECKS += check-asan check-tsan check-werror check-headers
+
+.PHONY: check check-all check-asan check-headers check-long check-long-host check-long-vm \
+	check-tsan check-werror chosen-tests ci
 
 chosen-tests: $$(CHOSEN_TESTS)
 	@:
 
 check:
-	@$(MAKE) $(JOBS) all chosen-tests
-	@tests/run $(TEST_LIMIT) $(CHOSEN_TESTS)
+	@$(MAKE) $(JOBS) $(if $(SUITES),,all) chosen-tests
+	@tests/run $(TEST_LIMIT) $(CHOSEN_TESTS) $(CHOSEN_RERUNS)
+
+check-all:
+	+@$(SIDE_BY_SIDE) $(VM_CHECKS) $(CI_CHECKS)
+
+ci:
+	+@$(SIDE_BY_SIDE) $(VM_CHECKS) $(CI_CHECKS) $(LINTS)
 
 check-long:
-	@SHUNT_TEST_LONG=1 $(MAKE) check TEST_LIMIT=3600
+	@$(MAKE) check-long-host
+	@$(MAKE) check-long-vm
+
+check-long-host:
+	@SHUNT_TEST_LONG=1 $(MAKE) check TEST_LIMIT=1800
+
+check-long-vm:
 	@SHUNT_TEST_LONG=1 $(MAKE) check-vm
 
-# One after the other even with -j, so that each has the machine, and the screen, to itself.
-check-all:
-	@for part in werror headers asan tsan vm; do \
-		echo "== check-$$part"; $(MAKE) check-$$part || exit; done
-
-check-werror:
-	@$(MAKE) $(JOBS) O=$(O)/werror WERROR=1 all tests gpu-tests
+# With WERROR=1 the ordinary build is the strict one already.
+check-werror: $(if $(WERROR),all tests gpu-tests guest-programs)
+	$(if $(WERROR),,@$(MAKE) $(JOBS) O=$(O)/werror WERROR=1 check-werror)
 
 check-headers:
 	@for header in $(PUBLIC_HEADERS:include/%=%); do \
@@ -63,10 +80,11 @@ check-headers:
 # Older sanitizers crash at start-up, now and then, on kernels that randomise more address bits.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
+# The reports need only line numbers, and this compiles sooner.
+SANITIZED_CHECK = $(FIXED_ADDRESSES) $(MAKE) -s check CFLAGS='-O1 -g1'
+
 check-asan:
-	@UBSAN_OPTIONS=print_stacktrace=1 $(FIXED_ADDRESSES) $(MAKE) check O=$(O)/asan \
-		SANITIZE=address,undefined
+	+@UBSAN_OPTIONS=print_stacktrace=1 $(SANITIZED_CHECK) O=$(O)/asan SANITIZE=address,undefined
 
 check-tsan:
-	@TSAN_OPTIONS=halt_on_error=1 $(FIXED_ADDRESSES) $(MAKE) check O=$(O)/tsan \
-		SANITIZE=thread SUITES=hca
+	+@TSAN_OPTIONS=halt_on_error=1 $(SANITIZED_CHECK) O=$(O)/tsan SANITIZE=thread SUITES=hca

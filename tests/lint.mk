@@ -10,11 +10,12 @@ USER_C_FILES = $(shell find $(filter-out kernel,$(SOURCE_FOLDERS)) -name driver 
 scripts = $(shell find $(SOURCE_FOLDERS) -type f -exec \
 	awk '/^\x23!.*$(1)$$/ { print FILENAME } { nextfile }' {} +)
 
-.PHONY: format lint lint-format lint-scripts lint-tidy
+LINTS := lint-format lint-scripts lint-kernel lint-tidy
+
+.PHONY: format lint $(LINTS)
 
 lint:
-	@for part in format scripts tidy kernel; do \
-		echo "== lint-$$part"; $(MAKE) lint-$$part || exit; done
+	+@$(SIDE_BY_SIDE) $(LINTS)
 
 format:
 	@clang-format -i $(FORMATTED_FILES)
@@ -26,7 +27,14 @@ lint-scripts:
 	@shellcheck --external-sources $(call scripts,sh)
 	@pyflakes3 $(shell find $(SOURCE_FOLDERS) -name '*.py')
 
-# Without carets, it does not count aloud the warnings that it hid in system headers.
 lint-tidy:
-	@printf '%s\n' $(USER_C_FILES) | xargs -P "$$(nproc)" -I {} clang-tidy --quiet {} -- \
-		-std=gnu11 -fno-caret-diagnostics $(SHUNT_CPPFLAGS) -Ilib -Itests -Itools $(CPPFLAGS)
+	+@$(SIDE_BY_SIDE) -s $(USER_C_FILES:%.c=$(O)/obj/%.tidy)
+
+TIDY_CPPFLAGS = $(SHUNT_CPPFLAGS) -Ilib -Itests -Itools $(CPPFLAGS)
+
+# Marks a file as clean until it, or a header, changes.
+# Without carets, clang-tidy does not count aloud the warnings that it hid in system headers.
+$(O)/obj/%.tidy: %.c .clang-tidy
+	@mkdir -p $(@D) && $(CC) $(TIDY_CPPFLAGS) -MM -MP -MT $@ -MF $@.d $<
+	@clang-tidy --quiet $< -- -std=gnu11 -fno-caret-diagnostics $(TIDY_CPPFLAGS)
+	@touch $@

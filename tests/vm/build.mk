@@ -12,32 +12,49 @@ $(O)/tests/guest-broker $(O)/tests/guest-loop_driver: \
 	$(call objects,$(wildcard lib/broker/*.c lib/util/*.c))
 
 # Seconds for one program, and for one guest.
-VM_TEST_LIMIT = $(if $(SHUNT_TEST_LONG),3600,600)
-VM_LIMIT = $(if $(SHUNT_TEST_LONG),14400,1200)
+VM_TEST_LIMIT = $(if $(SHUNT_TEST_LONG),1800,600)
+VM_LIMIT = $(if $(SHUNT_TEST_LONG),7200,1200)
 VM_PREFIX = $(abspath $(O))/vm-prefix
-VM_RUN = O=$(O) tests/vm/run --kernel $(dir $(KDIR)) --timeout $(VM_LIMIT)
 
-.PHONY: check-vm check-guest guest-drivers guest-programs
+# One boot of each kernel runs guest_part_NAME, a command for root, for each NAME in GUEST_PARTS.
+GUEST_PARTS += loop broker
+guest_part_loop = SHUNT_PLUGINS=loop tests/vm/as-user tests/run $(VM_TEST_LIMIT) \
+	$(verbs_TESTS) $(transport_TESTS)
+guest_part_broker = TEST_JOBS=1 tests/run $(VM_TEST_LIMIT) $(guest_TESTS)
+# The broker's tests change the kernel's settings, one of them for good.
+GUEST_ORDER = $(filter-out broker,$(GUEST_PARTS)) $(filter broker,$(GUEST_PARTS))
+GUEST_SCRIPT = failed=0; $(foreach part,$(GUEST_ORDER), \
+	echo "== Linux $$(uname -r): $(part)"; $(guest_part_$(part)) || failed=1;) exit $$failed
+
+VM_CHECKS += $(KERNELS:%=check-vm-%) check-vm-runner
+
+.PHONY: check-vm check-vm-runner guest-programs test-drivers vm-prefix \
+	$(foreach target,check-vm drivers guest-drivers,$(target)-6.1 $(target)-6.12)
+
+check-vm:
+	+@$(SIDE_BY_SIDE) $(VM_CHECKS)
+
+check-vm-6.1 check-vm-6.12: check-vm-%: guest-drivers-%
+	@O=$(O) tests/vm/run --kernel $* --timeout $(VM_LIMIT) -- '$(GUEST_SCRIPT)'
+
+check-vm-runner: drivers-$(lastword $(KERNELS))
+	@O=$(O) tests/vm/selftest $(lastword $(KERNELS))
+
+guest-drivers-6.1 guest-drivers-6.12: guest-drivers-%: guest-programs drivers-%
 
 guest-programs: $(TOOLS) $(verbs_TESTS) $(transport_TESTS) $(guest_TESTS)
 	@:
 
-check-vm:
-	@$(MAKE) $(JOBS) guest-programs
-	+@$(call for_each_kernel,check-guest)
-	@O=$(O) tests/vm/selftest $(lastword $(KERNELS))
+drivers-6.1 drivers-6.12: drivers-%: modules-% vm-prefix
+	+@$(call for_kernel,$*,test-drivers)
+
+vm-prefix: $(LIBSHUNT) $(PLUGINS) $(TOOLS)
+	@$(MAKE) -s install install-kernel-headers PREFIX=$(VM_PREFIX) DESTDIR= >/dev/null
 
 # The example is built as a vendor would: elsewhere, by its own Makefile, from installed headers.
-guest-drivers: modules guest-programs
+test-drivers:
 	@$(call kbuild_driver,mock,tests/guest/driver)
-	@$(MAKE) -s install install-kernel-headers PREFIX=$(VM_PREFIX) DESTDIR= >/dev/null
-	@rm -rf $(MODULE_DIR)/edu && cp -r examples/edu $(MODULE_DIR)
-	@env -u O MAKEFLAGS= $(MAKE) -s -C $(MODULE_DIR)/edu PREFIX=$(VM_PREFIX) KDIR=$(KDIR) \
-		SHUNT_SYMVERS=$(MODULE_DIR)/Module.symvers CONFIG_DEBUG_INFO_BTF_MODULES=
-
-check-guest: guest-drivers
-	@echo "== Linux $(KERNEL_RELEASE): the broker, loop and edu"
-	@$(VM_RUN) -- tests/run $(VM_TEST_LIMIT) $(guest_TESTS)
-	@echo "== Linux $(KERNEL_RELEASE): verbs and transport over loop, as an ordinary user"
-	@SHUNT_PLUGINS=loop $(VM_RUN) --user -- \
-		tests/run $(VM_TEST_LIMIT) $(verbs_TESTS) $(transport_TESTS)
+	@mkdir -p $(MODULE_DIR)/edu && cp -ru examples/edu/. $(MODULE_DIR)/edu
+	@env -u O -u CFLAGS MAKEFLAGS= $(MAKE) -s -C $(MODULE_DIR)/edu PREFIX=$(VM_PREFIX) KDIR=$(KDIR) \
+		SHUNT_SYMVERS=$(MODULE_DIR)/Module.symvers CONFIG_DEBUG_INFO_BTF_MODULES= \
+		$(KBUILD_FLAGS)
