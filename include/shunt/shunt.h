@@ -2,9 +2,10 @@
 /*
  * The transport: tagged messages between workers, on host and GPU memory.
  *
- * A context is thread-safe. A worker, with its peers and requests, belongs to one thread at a
- * time, and moves data only inside calls on it. After fork() the child may create contexts of its
- * own; calls on inherited handles fail with -ECHILD and leave the parent undisturbed.
+ * A context is thread-safe. Unless its flags say otherwise, a worker, with its peers and requests,
+ * belongs to one thread at a time, and moves data only inside calls on it. After fork() the child
+ * may create contexts of its own; calls on inherited handles fail with -ECHILD and leave the parent
+ * undisturbed.
  */
 #ifndef SHUNT_SHUNT_H
 #define SHUNT_SHUNT_H
@@ -116,9 +117,14 @@ SHUNT_API int shunt_gpu_query(int gpu, struct shunt_gpu_info *info);
 
 /* Workers */
 
+/* Any number of threads may use the worker, its peers and its requests at once, under a lock. */
+#define SHUNT_WORKER_SHARED (1u << 0)
+/* The same, and a thread of Shunt's makes progress whenever the program does not. */
+#define SHUNT_WORKER_PROGRESS_THREAD (1u << 1)
+
 struct shunt_worker_attr {
 	uint32_t size;
-	uint32_t reserved;
+	uint32_t flags;
 };
 
 /*
@@ -142,11 +148,12 @@ SHUNT_API int shunt_progress(struct shunt_worker *worker);
 
 /*
  * Makes progress until something has happened since this call last returned (a request
- * completed, a message or a peer came, a peer failed), or fails with -ETIMEDOUT.
+ * completed, a message or a peer came, a peer failed), or fails with -ETIMEDOUT. On a shared
+ * worker each thread hears of everything.
  */
 SHUNT_API int shunt_worker_wait(struct shunt_worker *worker, int timeout_ms);
 
-/* A descriptor for poll() or epoll that becomes readable after shunt_worker_arm(). */
+/* A descriptor that becomes readable after shunt_worker_arm(), for one thread's poll() or epoll. */
 SHUNT_API int shunt_worker_fd(struct shunt_worker *worker);
 
 /*

@@ -14,6 +14,7 @@
 
 #include "link/dial.h"
 #include "transport/regions.h"
+#include "transport/threads.h"
 #include "transport/wiring.h"
 
 _Static_assert(SHUNT_ADDRESS_BYTES == LINK_ADDRESS_BYTES, "an address names a listener");
@@ -168,6 +169,7 @@ int connect_to(struct shunt_worker *worker, const struct link_address *address,
 int shunt_connect(struct shunt_worker *worker, const void *bytes, size_t length,
 		  struct shunt_peer **connected)
 {
+	guard_worker(worker);
 	struct link_address address;
 	int error = worker_check(worker) ?: link_address_unpack(bytes, length, &address);
 

@@ -10,6 +10,7 @@
 
 #include "link/dial.h"
 #include "transport/connect.h"
+#include "transport/threads.h"
 #include "util/settings.h"
 
 #define MAX_SECRET_BYTES 4096
@@ -133,6 +134,7 @@ int shunt_listen(struct shunt_worker *worker, const char *host_port,
 			-EPERM,
 			"listening at '%s' would let anyone on the network connect; set SHUNT_SECRET_FILE, or pass a secret or SHUNT_SECRET_NONE",
 			host_port);
+	guard_worker(worker);
 	/* A name may stand for addresses that this host lacks, such as ::1 without IPv6. */
 	for (int i = 0; i < (place.nr_ips ?: 1); i++) {
 		error = listener_add_lookup(&worker->listener, place.nr_ips ? &place.ips[i] : NULL,
@@ -235,6 +237,7 @@ int shunt_connect_host(struct shunt_worker *worker, const char *host_port,
 	if (!place.nr_ips || !place.port)
 		return fail(-EINVAL, "'%s' lacks a host or a port to connect to", host_port);
 	error = read_secret(worker->context, attr, place.secret);
+	guard_worker(worker);
 	if (error >= 0)
 		error = look_up(worker, &place, timeout_ms, &lookup);
 	if (error)

@@ -7,6 +7,7 @@
 #include "transport/gpu.h"
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
+#include "transport/threads.h"
 #include "transport/wiring.h"
 
 /* Bounds on one turn, so that neither a peer nor the caller starves. */
@@ -241,10 +242,21 @@ int worker_poll(struct shunt_worker *worker)
 	return work;
 }
 
+static __noinline int progress_slowly(struct shunt_worker *worker)
+{
+	guard_worker(worker);
+	int error = worker_check(worker);
+
+	if (error)
+		return error;
+	worker_tick(worker);
+	return worker_poll(worker);
+}
+
 int shunt_progress(struct shunt_worker *worker)
 {
 	if (!worker_is_usable(worker))
-		return worker_check(worker);
+		return progress_slowly(worker);
 	worker_tick(worker);
 	return worker_poll(worker);
 }

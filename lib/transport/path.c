@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "transport/worker.h"
+#include "transport/threads.h"
 #include "util/settings.h"
 
 const char *shunt_protocol_name(enum shunt_protocol protocol)
@@ -118,6 +118,7 @@ static void choose_for_host(struct shunt_peer *peer, const struct memory_place *
 int shunt_path_query(struct shunt_peer *peer, const void *buffer, size_t length,
 		     struct shunt_path *theirs)
 {
+	guard_peer(peer);
 	struct shunt_path path = { .rails = 1 };
 	struct memory_place place;
 	int error = shunt_peer_status(peer);

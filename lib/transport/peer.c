@@ -13,6 +13,7 @@
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
+#include "transport/threads.h"
 #include "transport/wiring.h"
 #include "util/secret.h"
 
@@ -311,6 +312,7 @@ static bool has_stopped_writing(void *peer)
 
 int shunt_peer_close(struct shunt_peer *peer, int timeout_ms)
 {
+	guard_peer(peer);
 	uint64_t deadline = deadline_after(clock_ns(), timeout_ms);
 	int error = peer_check(peer);
 	bool settled;
@@ -331,6 +333,7 @@ int shunt_peer_close(struct shunt_peer *peer, int timeout_ms)
 
 int shunt_peer_status(struct shunt_peer *peer)
 {
+	guard_peer(peer);
 	int error = peer_check(peer);
 
 	if (error)

@@ -9,6 +9,7 @@
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
+#include "transport/threads.h"
 #include "util/settings.h"
 
 #define MAX_CHUNKS (UINT32_MAX / CHUNK_REQUESTS)
@@ -289,6 +290,7 @@ int request_timed_out(const struct shunt_request *request, int timeout_ms)
 
 int shunt_cancel(struct shunt_request *request)
 {
+	guard_worker(request ? request->worker : NULL);
 	int error = request ? worker_check(request->worker) : 0;
 
 	if (error || !request)

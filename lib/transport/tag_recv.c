@@ -2,6 +2,7 @@
 /* Posting receives and probing, and the arrival of tagged messages. */
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
+#include "transport/threads.h"
 
 void tag_send_credit(struct shunt_peer *peer)
 {
@@ -166,6 +167,7 @@ static __noinline int recv_slowly(struct shunt_worker *worker, struct shunt_peer
 				  void *buffer, size_t length, uint64_t tag, uint64_t mask,
 				  const struct shunt_op_attr *attr, struct shunt_request **handle)
 {
+	guard_worker(worker);
 	struct shunt_request *request;
 	struct unexpected *message;
 	struct operation operation;
@@ -213,6 +215,7 @@ int shunt_tag_recv(struct shunt_worker *worker, struct shunt_peer *peer, void *b
 int shunt_tag_probe(struct shunt_worker *worker, struct shunt_peer *peer, uint64_t tag,
 		    uint64_t mask, struct shunt_status *status)
 {
+	guard_worker(worker);
 	int error = check_source(worker, peer);
 	struct unexpected *message;
 

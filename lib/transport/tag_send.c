@@ -2,6 +2,7 @@
 /* Posting sends, and putting them on the wire in order. */
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
+#include "transport/threads.h"
 
 /* Bounds one turn. */
 #define MAX_FLUSHED 256
@@ -99,6 +100,7 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 				  uint64_t tag, const struct shunt_op_attr *attr,
 				  struct shunt_request **handle)
 {
+	guard_peer(peer);
 	struct operation operation;
 	uint64_t now;
 	int error =
@@ -127,8 +129,8 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 int shunt_tag_send(struct shunt_peer *peer, const void *buffer, size_t length, uint64_t tag,
 		   const struct shunt_op_attr *attr, struct shunt_request **handle)
 {
-	if (unlikely(!peer || !handle || peer->open_at != clock_coarse_ns() ||
-		     !may_send_eagerly(peer, length) || !worker_is_usable(peer->worker) ||
+	if (unlikely(!peer || !handle || !worker_is_usable(peer->worker) ||
+		     peer->open_at != clock_coarse_ns() || !may_send_eagerly(peer, length) ||
 		     !operation_is_plain(buffer, attr)))
 		return send_slowly(peer, buffer, length, tag, attr, handle);
 	if (unlikely(!send_eagerly(peer, buffer, length, tag)))

@@ -8,7 +8,7 @@
  */
 #include <sched.h>
 
-#include "transport/worker.h"
+#include "transport/threads.h"
 
 /* Polls between two looks at the clock. */
 #define SPIN_POLLS 64
@@ -43,12 +43,26 @@ static int arm(struct shunt_worker *worker)
 	return 0;
 }
 
+static int arm_shared(struct shunt_worker *worker)
+{
+	int error = 0;
+
+	if (!sharing_is_driven(worker->sharing)) {
+		worker_handle_events(worker);
+		error = arm(worker);
+	}
+	return sharing_watch(worker->sharing) ?: error;
+}
+
 int shunt_worker_arm(struct shunt_worker *worker)
 {
+	guard_worker(worker);
 	int error = worker_check(worker);
 
 	if (error)
 		return error;
+	if (worker->sharing)
+		return arm_shared(worker);
 	worker_handle_events(worker);
 	error = worker->has_news ? -EBUSY : arm(worker);
 	if (worker->has_news)
@@ -57,28 +71,53 @@ int shunt_worker_arm(struct shunt_worker *worker)
 	return error;
 }
 
-static void yield(struct wait_habits *habits, uint64_t now)
+static void yield(struct shunt_worker *worker, uint64_t now)
 {
+	struct wait_habits *habits = &worker->habits;
 	uint64_t took;
 
-	sched_yield();
+	if (worker->sharing)
+		sharing_yield(worker->sharing);
+	else
+		sched_yield();
 	took = clock_ns() - now;
 	habits->shares_core = took > YIELD_SWITCHED_NS;
 	if (took > YIELD_GREEDY_NS)
 		habits->no_yield_until = now + took + NO_YIELD_NS;
 }
 
-static void rest(struct shunt_worker *worker, uint64_t idle_ns, uint64_t now, uint64_t deadline)
+struct wait {
+	bool (*done)(void *arg);
+	void *arg;
+	uint64_t deadline;
+};
+
+static void sleep_for_work(struct shunt_worker *worker, const struct wait *wait, uint64_t now)
+{
+	struct sharing *sharing = worker->sharing;
+	int timeout_ms = deadline_timeout_ms(now, wait->deadline);
+
+	if (sharing && sharing_has_leader(sharing))
+		sharing_follow(sharing, wait->done, wait->arg, wait->deadline);
+	else if (arm(worker))
+		return;
+	else if (sharing)
+		sharing_lead(sharing, timeout_ms);
+	else
+		poller_run(&worker->poller, timeout_ms);
+}
+
+static void rest(struct shunt_worker *worker, const struct wait *wait, uint64_t idle_ns,
+		 uint64_t now)
 {
 	struct wait_habits *habits = &worker->habits;
 
 	if (idle_ns < YIELD_AFTER_NS && !habits->shares_core)
 		return;
-	if (idle_ns < SLEEP_AFTER_NS && now >= habits->no_yield_until) {
-		yield(habits, now);
-	} else if (idle_ns >= YIELD_AFTER_NS && !arm(worker)) {
-		poller_run(&worker->poller, deadline_timeout_ms(now, deadline));
-	}
+	if (idle_ns < SLEEP_AFTER_NS && now >= habits->no_yield_until)
+		yield(worker, now);
+	else if (idle_ns >= YIELD_AFTER_NS)
+		sleep_for_work(worker, wait, now);
 }
 
 /* Polls until there is work, or for a microsecond or so. */
@@ -90,22 +129,27 @@ static __force_inline bool spin(struct shunt_worker *worker)
 	return false;
 }
 
-static __noinline bool keep_waiting(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
-				    int timeout_ms)
+static bool poll_and_rest(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
+			  int timeout_ms)
 {
-	uint64_t now = clock_ns(), idle_since = now, deadline = deadline_after(now, timeout_ms);
+	uint64_t now = clock_ns(), idle_since = now;
+	struct wait wait = { done, arg, deadline_after(now, timeout_ms) };
 
-	while (now < deadline) {
+	while (now < wait.deadline) {
 		bool worked = spin(worker);
 
+		if (worker->sharing)
+			sharing_step_aside(worker->sharing);
 		if (done(arg))
 			return true;
 		now = clock_ns();
 		if (worked) {
 			idle_since = now;
 			worker->habits.nap_ns = 0;
+			/* Steady traffic must not hide connections and deaths from a long wait. */
+			worker_tick(worker);
 		} else {
-			rest(worker, now - idle_since, now, deadline);
+			rest(worker, &wait, now - idle_since, now);
 			if (done(arg))
 				return true;
 		}
@@ -114,6 +158,19 @@ static __noinline bool keep_waiting(struct shunt_worker *worker, bool (*done)(vo
 	/* What came during the last sleep is in time. */
 	worker_poll(worker);
 	return done(arg);
+}
+
+static __noinline bool keep_waiting(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
+				    int timeout_ms)
+{
+	bool is_done;
+
+	if (!worker->sharing)
+		return poll_and_rest(worker, done, arg, timeout_ms);
+	sharing_begin_wait(worker->sharing);
+	is_done = poll_and_rest(worker, done, arg, timeout_ms);
+	sharing_end_wait(worker->sharing);
+	return is_done;
 }
 
 bool worker_wait_until(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
@@ -132,11 +189,13 @@ static bool has_news(void *worker)
 
 int shunt_worker_wait(struct shunt_worker *worker, int timeout_ms)
 {
+	guard_worker(worker);
 	int error = worker_check(worker);
 
 	if (error)
 		return error;
-	if (!worker_wait_until(worker, has_news, worker, timeout_ms))
+	if (worker->sharing ? !sharing_await_news(worker->sharing, timeout_ms) :
+			      !worker_wait_until(worker, has_news, worker, timeout_ms))
 		return fail(-ETIMEDOUT, "nothing happened on the worker for %d ms", timeout_ms);
 	worker->has_news = false;
 	return 0;
@@ -179,7 +238,12 @@ static __force_inline int check_pending(const struct shunt_request *request)
 {
 	if (unlikely(request->state == REQUEST_FREE))
 		return fail(-EINVAL, "this request has completed, and has been freed");
-	return worker_is_usable(request->worker) ? 0 : fail_inherited();
+	return 0;
+}
+
+static __force_inline bool is_plain(const struct shunt_request *request)
+{
+	return likely(request->worker->plain_generation == fork_generation);
 }
 
 static __force_inline int collect_nothing(struct shunt_request **handle,
@@ -204,10 +268,21 @@ static __noinline int test_pending(struct shunt_request **handle, struct shunt_s
 	return is_done(request) ? collect(handle, status) : -EINPROGRESS;
 }
 
+static __noinline int test_shared(struct shunt_request **handle, struct shunt_status *status)
+{
+	guard_worker((*handle)->worker);
+
+	return worker_check((*handle)->worker) ?:
+		       is_done(*handle)	       ? collect(handle, status) :
+						 test_pending(handle, status);
+}
+
 int shunt_test(struct shunt_request **handle, struct shunt_status *status)
 {
 	if (!handle || !*handle)
 		return collect_nothing(handle, status);
+	if (!is_plain(*handle))
+		return test_shared(handle, status);
 	return is_done(*handle) ? collect(handle, status) : test_pending(handle, status);
 }
 
@@ -229,10 +304,22 @@ static __noinline int wait_pending(struct shunt_request **handle, int timeout_ms
 	return request_timed_out(request, timeout_ms);
 }
 
+static __noinline int wait_shared(struct shunt_request **handle, int timeout_ms,
+				  struct shunt_status *status)
+{
+	guard_worker((*handle)->worker);
+
+	return worker_check((*handle)->worker) ?:
+		       is_done(*handle)	       ? collect(handle, status) :
+						 wait_pending(handle, timeout_ms, status);
+}
+
 int shunt_wait(struct shunt_request **handle, int timeout_ms, struct shunt_status *status)
 {
 	if (!handle || !*handle)
 		return collect_nothing(handle, status);
+	if (!is_plain(*handle))
+		return wait_shared(handle, timeout_ms, status);
 	return is_done(*handle) ? collect(handle, status) :
 				  wait_pending(handle, timeout_ms, status);
 }

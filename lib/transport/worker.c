@@ -9,6 +9,7 @@
 #include "transport/messages.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
+#include "transport/threads.h"
 #include "util/settings.h"
 
 /* Bounds the time that events can take from one call. */
@@ -121,6 +122,7 @@ static int init_worker(struct shunt_worker *worker, struct shunt_context *contex
 		list_init(lists[i]);
 	worker->context = context;
 	worker->generation = fork_generation;
+	worker->plain_generation = fork_generation;
 	worker->credit_batch = context->unexpected_bytes / CREDIT_BATCHES;
 	worker->last_credit = context->unexpected_bytes - ENVELOPE_CHARGE;
 	init_ports(worker);
@@ -146,13 +148,16 @@ int shunt_worker_create(struct shunt_context *context, const struct shunt_worker
 		return error;
 	if (!created)
 		return fail(-EINVAL, "the place for the new worker is NULL");
-	if (attr.reserved)
-		return fail(-EINVAL, "the reserved field of struct shunt_worker_attr is not 0");
+	if (attr.flags & ~(SHUNT_WORKER_SHARED | SHUNT_WORKER_PROGRESS_THREAD))
+		return fail(-EINVAL, "the worker's flags, %#x, include unknown ones", attr.flags);
 	worker = calloc(1, sizeof(*worker));
 	if (!worker)
 		return fail(-ENOMEM, "no memory for a worker");
 	error = init_worker(worker, context);
+	if (!error && attr.flags)
+		error = sharing_create(worker, attr.flags & SHUNT_WORKER_PROGRESS_THREAD);
 	if (error) {
+		sharing_destroy(worker);
 		free_worker(worker);
 		return error;
 	}
@@ -201,8 +206,9 @@ void shunt_worker_destroy(struct shunt_worker *worker)
 {
 	struct list_head posted;
 
-	if (!worker_is_usable(worker))
+	if (!worker || worker->generation != fork_generation)
 		return;
+	sharing_destroy(worker);
 	pthread_mutex_lock(&worker->context->workers_lock);
 	list_del(&worker->node);
 	pthread_mutex_unlock(&worker->context->workers_lock);
@@ -222,6 +228,7 @@ void shunt_worker_destroy(struct shunt_worker *worker)
 
 int shunt_worker_address(struct shunt_worker *worker, struct shunt_address *address)
 {
+	guard_worker(worker);
 	int error = worker_check(worker);
 
 	if (error)
@@ -234,11 +241,14 @@ int shunt_worker_address(struct shunt_worker *worker, struct shunt_address *addr
 
 int shunt_worker_fd(struct shunt_worker *worker)
 {
-	return worker_check(worker) ?: worker->poller.fd;
+	return worker_check(worker)    ?:
+		       worker->sharing ? sharing_fd(worker->sharing) :
+					 worker->poller.fd;
 }
 
 int shunt_worker_stats(struct shunt_worker *worker, struct shunt_worker_stats *stats)
 {
+	guard_worker(worker);
 	int error = worker_check(worker);
 
 	if (error)

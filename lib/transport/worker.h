@@ -16,7 +16,8 @@ struct wait_habits {
 };
 
 struct shunt_worker {
-	unsigned int generation;
+	/* As `generation`, unless the worker is shared. */
+	unsigned int plain_generation;
 	int nr_polled;
 	/* Something has happened that shunt_worker_arm() or _wait() has yet to tell. */
 	bool has_news;
@@ -38,6 +39,9 @@ struct shunt_worker {
 	/* One for each of the context's devices. */
 	struct port ports[MAX_PORTS];
 	struct shunt_context *context;
+	unsigned int generation;
+	/* NULL for a plain worker; see threads.h. */
+	struct sharing *sharing;
 	struct poller poller;
 	struct listener listener;
 	/* Progress calls that still look at the descriptors, for a handshake's next step. */
@@ -54,9 +58,10 @@ struct shunt_worker {
 	struct list_head node;
 };
 
+/* Whether a fast path may use it: it is neither NULL, inherited nor shared. */
 static __force_inline bool worker_is_usable(const struct shunt_worker *worker)
 {
-	return likely(worker && worker->generation == fork_generation);
+	return likely(worker && worker->plain_generation == fork_generation);
 }
 
 /* Fails if the worker is NULL or inherited. */
