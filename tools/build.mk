@@ -20,7 +20,7 @@ demo:
 	@tools/demo $(O)
 
 BENCH = python3 -B tools/bench/bench.py --tools $(O)/bin \
-	$(if $(UCX),--ucx '$(UCX)') $(BENCH_FLAGS)
+	$(foreach folder,$(UCX),--ucx '$(folder)') $(BENCH_FLAGS)
 
 bench bench-gpu:
 	@$(MAKE) $(JOBS) all

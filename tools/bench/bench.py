@@ -10,107 +10,25 @@ import sys
 from statistics import median
 
 import gpu
-from contenders import MIB, BenchError, Job, Shunt, Ucx
+import rows
+from compare import Entrant, compare, fastest, print_columns, show
+from contenders import BenchError, Shunt, Ucx
 
-KIB = 1 << 10
-ROW = "{:<35} {:>13} {:>13} {:>6} {:>11}  {:<15} {}"
-
-# By figure: its unit, and how many of the figure make one.
-UNITS = {
-    "lat_us_avg": ("us", 1),
-    "lat_us_p50": ("us", 1),
-    "msgs_per_s": ("M/s", 1e6),
-    "bytes_per_s": ("GB/s", 1e9),
-}
+# By plug-in: what UCX_TLS holds for the same path.
+UCX_TRANSPORTS = {"shm": "sm,self", "tcp": "tcp"}
 
 
-@dataclasses.dataclass(frozen=True)
-class Target:
-    label: str
-    figure: str
-    # Shunt's figure over the peer's: at most this for a latency, and at least this otherwise.
-    ratio: float
+def is_selected(options, section, *labels):
+    return any(options.only.search(f"{section} {label}") for label in labels)
 
 
-def latency(ratio):
-    return [Target("8 B latency, mean", "lat_us_avg", ratio),
-            Target("8 B latency, median", "lat_us_p50", ratio)]
+def select(options, section, table):
+    return [row for row in table
+            if is_selected(options, section, *(target.label for target in row.targets))]
 
 
-def bandwidth(label, ratio):
-    return [Target(label, "bytes_per_s", ratio)]
-
-
-HOST_CASES = [
-    (Job("tag_lat", 8, 1_000_000), latency(0.85)),
-    (Job("tag_bw", 8, 5_000_000), [Target("8 B message rate", "msgs_per_s", 2)]),
-    (Job("tag_bw", 64 * KIB, 40_000), bandwidth("64 KiB bandwidth", 1.5)),
-    (Job("tag_bw", MIB, 3000), bandwidth("1 MiB bandwidth", 1.5)),
-    (Job("tag_bw", 64 * MIB, 40), bandwidth("64 MiB bandwidth", 1.3)),
-    (Job("tag_bw", MIB, 3000, "shunt"), bandwidth("1 MiB bandwidth, from shunt_alloc", 3)),
-]
-GPU_LATENCY = (Job("tag_lat", 8, 10_000, "cuda"), latency(0.85))
-GPU_BANDWIDTH = (Job("tag_bw", 64 * MIB, 4000, "cuda"), bandwidth("64 MiB bandwidth", 0.95))
-
-TOUCHED_JOBS = [("64 KiB", 64 * KIB, 20_000), ("1 MiB", MIB, 1500), ("64 MiB", 64 * MIB, 20)]
-UCX_WINDOWS = (1, 8, 32, 256)
-
-
-def show(value, figure):
-    unit, scale = UNITS[figure]
-    return f"{value / scale:.4g} {unit}"
-
-
-def best_ucx_flags(ucx, job):
-    """The window at which UCX is fastest. Shunt keeps its default."""
-    if job.test.endswith("_lat"):
-        return []
-    choices = [["-O", str(window)] for window in UCX_WINDOWS]
-    if job.memory == "shunt" and ucx.takes_memory_handles():
-        choices += [[*choice, "-z"] for choice in choices]
-    trial = dataclasses.replace(job, iters=job.iters // 2)
-    speeds = [[ucx.measure(trial, choice).bytes_per_s for choice in choices] for _ in range(2)]
-    return max(zip(map(max, *speeds), choices))[1]
-
-
-def compare(shunt, peer, case, repeats, peer_flags=(), note=""):
-    job, targets = case
-    ours, theirs = [], []
-    turns = [lambda: ours.append(shunt.measure(job)),
-             lambda: theirs.append(peer.measure(job, peer_flags))]
-    for _ in range(repeats):
-        for turn in turns:
-            turn()
-        turns.reverse()
-    for target in targets:
-        pairs = [(getattr(one, target.figure), getattr(other, target.figure))
-                 for one, other in zip(ours, theirs)]
-        ratios = [one / other for one, other in pairs]
-        ratio, at_most = median(ratios), target.figure.startswith("lat_")
-        met = ratio <= target.ratio if at_most else ratio >= target.ratio
-        print(ROW.format(target.label, *(show(median(side), target.figure) for side in zip(*pairs)),
-                         f"{ratio:.2f}", f"{min(ratios):.2f}-{max(ratios):.2f}",
-                         f"{'<=' if at_most else '>='} {target.ratio:.2f} "
-                         f"{'met' if met else 'MISSED'}",
-                         note or " ".join(["UCX", *peer_flags])))
-
-
-def print_heading(shunt, ucx, hardware, repeats):
-    print(f"{shunt.version()} and {ucx.version()}")
-    print(f"on CPUs {shunt.cpus[0]} and {shunt.cpus[1]} of: {hardware}")
-    print(f"Tagged messages; medians of {repeats} alternating pairs; a GB is 10^9 bytes.\n")
-    print(ROW.format("", "Shunt", "peer", "ratio", "range", "target", "peer"))
-
-
-def print_touched(shunt, repeats):
-    print("\nShunt alone, with each message written before and read after (--touch):")
-    print(f"{'':<35} {'malloc':>13} {'shunt_alloc':>13}")
-    for label, size, iters in TOUCHED_JOBS:
-        jobs = [Job("tag_bw", size, iters, memory) for memory in ("malloc", "shunt")]
-        speeds = [[shunt.measure(job, ["--touch"]).bytes_per_s for job in jobs]
-                  for _ in range(repeats)]
-        print(f"{label + ' bandwidth':<35}",
-              *(f"{show(median(side), 'bytes_per_s'):>13}" for side in zip(*speeds)))
+def find_ucxs(options, transports):
+    return [Ucx(folder, options.cpus, transports) for folder in options.ucx or [None]]
 
 
 def cpu_name():
@@ -119,29 +37,60 @@ def cpu_name():
     return found[1] if found else os.uname().machine
 
 
-def bench_host(shunt, options):
-    ucx = Ucx(options.ucx, shunt.cpus, "sm,self")
+def print_heading(shunt, hardware, repeats):
+    print(f"{shunt.version()} on CPUs {shunt.cpus[0]} and {shunt.cpus[1]} of: {hardware}")
+    print(f"Medians of {repeats} alternating pairs; a GB is 10^9 bytes.")
+
+
+def bench_plugin(options, plugin, repeats):
+    chosen = select(options, plugin, rows.HOST_ROWS[plugin])
+    if not chosen:
+        return False
+    shunt = Entrant(Shunt(options.tools, options.cpus, plugin))
+    ucxs = find_ucxs(options, UCX_TRANSPORTS[plugin])
+    print_columns(f"{plugin} (UCX_TLS={UCX_TRANSPORTS[plugin]})")
+    for row in chosen:
+        compare(shunt, fastest(ucxs, row), row, repeats)
+    return True
+
+
+def bench_touched(options, shunt, repeats):
+    chosen = [label for label in rows.TOUCHED_JOBS if is_selected(options, "touch", label)]
+    if chosen:
+        print(f"\n{'touch (written, then read)':<35} {'malloc':>13} {'shunt_alloc':>13}")
+    for label in chosen:
+        jobs = [dataclasses.replace(rows.TOUCHED_JOBS[label], memory=memory)
+                for memory in ("malloc", "shunt")]
+        speeds = [[shunt.measure(job, ["--touch"]).bytes_per_s for job in jobs]
+                  for _ in range(repeats)]
+        print(f"{label:<35}", *(f"{show(median(side), 'bytes_per_s'):>13}" for side in zip(*speeds)))
+    return bool(chosen)
+
+
+def bench_host(options):
+    """Returns whether any row was selected, as each of its parts does."""
+    shunt = Shunt(options.tools, options.cpus, "shm")
     repeats = options.repeats or 7
-    print_heading(shunt, ucx, cpu_name(), repeats)
-    for job, targets in HOST_CASES:
-        if re.search(options.only, targets[0].label):
-            compare(shunt, ucx, (job, targets), repeats, best_ucx_flags(ucx, job))
-    if re.search(options.only, "touch"):
-        print_touched(shunt, min(repeats, 3))
+    print_heading(shunt, cpu_name(), repeats)
+    return any([*(bench_plugin(options, plugin, repeats) for plugin in rows.HOST_ROWS),
+                bench_touched(options, shunt, min(repeats, 3))])
 
 
-def bench_gpu(shunt, options):
-    ucx = Ucx(options.ucx, shunt.cpus, "sm,self,cuda")
+def bench_gpu(options):
+    shunt = Shunt(options.tools, options.cpus, "shm")
+    ucxs = find_ucxs(options, "sm,self,cuda")
     repeats = options.repeats or 5
     name = shunt.gpu_name()
+    chosen = select(options, "gpu", [rows.GPU_LATENCY, rows.GPU_BANDWIDTH])
     with gpu.private_mps():
-        shunt.measure(Job("tag_lat", 8, 10, "cuda"), ["--verify", "-w", "0"])
+        shunt.measure(dataclasses.replace(rows.GPU_LATENCY.job, iters=10), ["--verify", "-w", "0"])
         gpu.require_mps_in_use()
-        print_heading(shunt, ucx, f"{cpu_name()}; {name} under MPS", repeats)
-        if re.search(options.only, GPU_LATENCY[1][0].label):
-            compare(shunt, ucx, GPU_LATENCY, repeats)
-        if re.search(options.only, GPU_BANDWIDTH[1][0].label):
-            compare(shunt, gpu.DeviceCopy, GPU_BANDWIDTH, repeats, note="a plain device copy")
+        print_heading(shunt, f"{cpu_name()}; {name} under MPS", repeats)
+        print_columns("gpu (UCX_TLS=sm,self,cuda)")
+        for row in chosen:
+            peer = Entrant(gpu.DeviceCopy) if row is rows.GPU_BANDWIDTH else fastest(ucxs, row)
+            compare(Entrant(shunt), peer, row, repeats)
+    return bool(chosen)
 
 
 def core_of(cpu):
@@ -172,21 +121,32 @@ def positive(text):
     return int(text)
 
 
+def pattern(text):
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"'{text}' is no regular expression: {error}") from error
+
+
 def main():
     benches = {"host": bench_host, "gpu": bench_gpu}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bench", choices=benches)
     parser.add_argument("--tools", default="build/bin", metavar="FOLDER", help="holds Shunt's")
-    parser.add_argument("--ucx", metavar="FOLDER", help="holds bin/ucx_perftest; else PATH does")
+    parser.add_argument("--ucx", action="append", metavar="FOLDER",
+                        help="holds bin/ucx_perftest, else PATH does; of several, a row takes the best")
     parser.add_argument("--cpus", type=two_cpus, metavar="A,B", help="the client's and server's")
     parser.add_argument("--repeats", type=positive, metavar="N", help="pairs for each row")
-    parser.add_argument("--only", default="", metavar="REGEX", help="selects rows by label")
+    parser.add_argument("--only", type=pattern, default="", metavar="REGEX",
+                        help="selects rows by section and label, as in 'tcp 8 B'")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     # So that servers and the MPS daemon are stopped on the way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        benches[options.bench](Shunt(options.tools, options.cpus or choose_cpus()), options)
+        options.cpus = options.cpus or choose_cpus()
+        if not benches[options.bench](options):
+            raise BenchError(f"--only '{options.only.pattern}' selects no row")
     except BenchError as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:

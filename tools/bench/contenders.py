@@ -12,13 +12,16 @@ import time
 
 RUN_LIMIT_S = 120
 SERVER_START_S = 20
+KIB = 1 << 10
 MIB = 1 << 20
+UCX_WINDOWS = (1, 8, 32, 256)
 
 HOW_TO_GET_UCX = """\
 The targets are set against UCX 1.22. To get it, with no need for root:
     micromamba create -y -p ~/ucx -c conda-forge ucx=1.22
     make bench UCX=~/ucx
-Debian's ucx-utils works too, but is older and slower."""
+Debian's ucx-utils is 1.13: slower on shared memory, but at times faster on TCP. To take the better:
+    make bench UCX="~/ucx /usr\""""
 
 
 class BenchError(Exception):
@@ -66,16 +69,19 @@ def free_port():
 
 
 class Shunt:
-    def __init__(self, folder, cpus):
+    name = "Shunt"
+
+    def __init__(self, folder, cpus, plugin):
         self.program = os.path.join(folder, "shunt_perftest")
         self.devinfo = os.path.join(folder, "shunt_devinfo")
         self.cpus = cpus
+        self.environment = dict(os.environ, SHUNT_PLUGINS=plugin, SHUNT_NICS="lo")
 
     def version(self):
         return "Shunt " + run([self.program, "--version"]).split()[-1]
 
     def gpu_name(self):
-        found = json.loads(run([self.devinfo, "--json"]))
+        found = json.loads(run([self.devinfo, "--json"], env=self.environment))
         if not found["gpus"]:
             raise BenchError(found["why_no_gpu"])
         return found["gpus"][0]["name"]
@@ -83,7 +89,7 @@ class Shunt:
     def measure(self, job, flags=()):
         line = json.loads(run([self.program, "--pair", "--json", "-c", "%d,%d" % self.cpus,
                                "-t", job.test, "-s", job.size, "-n", job.iters,
-                               "-m", job.memory, *flags]))
+                               "-m", job.memory, *flags], env=self.environment))
         return Figures(**{field.name: line[field.name] for field in dataclasses.fields(Figures)})
 
 
@@ -94,20 +100,32 @@ class Ucx:
         if not self.program:
             raise BenchError(f"there is no ucx_perftest in {search or 'PATH'}.\n{HOW_TO_GET_UCX}")
         self.cpus = cpus
-        self.transports = transports
+        self.environment = dict(os.environ, UCX_TLS=transports)
+        if transports == "tcp":
+            self.environment["UCX_NET_DEVICES"] = "lo"
+        self.name = self._version()
 
-    def version(self):
+    def _version(self):
         info = os.path.join(os.path.dirname(self.program), "ucx_info")
         found = os.path.exists(info) and re.search(r"\d+\.\d+\.\d+", run([info, "-v"]))
-        return f"UCX {found[0] if found else 'of unknown version'} (UCX_TLS={self.transports})"
+        return f"UCX {found[0] if found else 'of unknown version'}"
 
-    def takes_memory_handles(self):
+    def _takes_memory_handles(self):
         """Whether it has -z, the counterpart of memory from shunt_alloc()."""
         usage = subprocess.run([self.program, "-h"], capture_output=True, text=True, check=False)
         return " -z " in usage.stdout
 
+    def flag_choices(self, job):
+        """The settings among which its fastest is sought."""
+        if job.test.endswith("_lat"):
+            return [()]
+        choices = [("-O", str(window)) for window in UCX_WINDOWS]
+        if job.memory == "shunt" and self._takes_memory_handles():
+            choices += [(*choice, "-z") for choice in choices]
+        return choices
+
     def measure(self, job, flags=()):
-        environment = dict(os.environ, UCX_TLS=self.transports)
+        environment = self.environment
         both = [self.program, "-p", str(free_port()), "-t", job.test, "-s", str(job.size),
                 "-n", str(job.iters), "-m", "cuda" if job.memory == "cuda" else "host", *flags]
         with subprocess.Popen([*both, "-c", str(self.cpus[1])], env=environment, text=True,

@@ -45,6 +45,8 @@ def require_mps_in_use():
 class DeviceCopy:
     """cuMemcpyAsync, back to back on one stream. A new process, as for the contenders."""
 
+    name = "a plain device copy"
+
     @staticmethod
     def measure(job, flags=()):
         return Figures(float(run([sys.executable, "-B", __file__, job.size, job.iters])))

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: MIT OR GPL-2.0-only
+"""What is compared, and the targets. A new comparison is one more Row in one of these lists."""
+
+import dataclasses
+
+from contenders import KIB, MIB, Job
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    label: str
+    # A field of Figures.
+    figure: str
+    # Shunt's figure over the peer's: at most this for a latency, and at least this otherwise.
+    ratio: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One job, which prints a line for each of its targets."""
+
+    job: Job
+    targets: list
+
+
+def latency(ratio, label="8 B latency"):
+    return [Target(f"{label}, mean", "lat_us_avg", ratio),
+            Target(f"{label}, median", "lat_us_p50", ratio)]
+
+
+def rate(ratio, label="8 B message rate"):
+    return [Target(label, "msgs_per_s", ratio)]
+
+
+def bandwidth(ratio, label):
+    return [Target(label, "bytes_per_s", ratio)]
+
+
+# Against UCX, by plug-in.
+HOST_ROWS = {
+    "shm": [
+        Row(Job("tag_lat", 8, 1_000_000), latency(0.85)),
+        Row(Job("tag_bw", 8, 5_000_000), rate(2)),
+        Row(Job("tag_bw", 64 * KIB, 40_000), bandwidth(1.5, "64 KiB bandwidth")),
+        Row(Job("tag_bw", MIB, 3000), bandwidth(1.5, "1 MiB bandwidth")),
+        Row(Job("tag_bw", 64 * MIB, 40), bandwidth(1.3, "64 MiB bandwidth")),
+        Row(Job("tag_bw", MIB, 3000, "shunt"), bandwidth(3, "1 MiB bandwidth, from shunt_alloc")),
+    ],
+    "tcp": [
+        Row(Job("tag_lat", 8, 30_000), latency(1)),
+        Row(Job("tag_bw", 8, 100_000), rate(5)),
+        Row(Job("tag_bw", MIB, 1500), bandwidth(1, "1 MiB bandwidth")),
+    ],
+}
+
+# Against UCX, and against a plain device copy.
+GPU_LATENCY = Row(Job("tag_lat", 8, 10_000, "cuda"), latency(0.85))
+GPU_BANDWIDTH = Row(Job("tag_bw", 64 * MIB, 4000, "cuda"), bandwidth(0.95, "64 MiB bandwidth"))
+
+# Shunt alone, in each kind of host memory.
+TOUCHED_JOBS = {
+    "64 KiB bandwidth": Job("tag_bw", 64 * KIB, 20_000),
+    "1 MiB bandwidth": Job("tag_bw", MIB, 1500),
+    "64 MiB bandwidth": Job("tag_bw", 64 * MIB, 20),
+}
