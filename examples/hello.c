@@ -11,23 +11,27 @@ int main(void)
 {
 	struct shunt_context *context;
 	struct shunt_worker *worker;
-	struct shunt_address address; /* plain bytes: pass it on by any means, here by fork() */
+	struct shunt_address address; /* plain bytes: pass it on by any means */
 	struct shunt_peer *peer = SHUNT_ANY_PEER;
 	struct shunt_request *request;
 	char out[] = "hello from the child", in[32] = "";
+	int ends[2], child = pipe(ends) ? -1 : fork();
 
+	if (child < 0 || close(ends[!child]))
+		err(1, "cannot start a child");
 	TRY(shunt_context_create(NULL, &context));
 	TRY(shunt_worker_create(context, NULL, &worker));
-	TRY(shunt_worker_address(worker, &address));
-	if (fork() == 0) {
-		TRY(shunt_context_create(NULL, &context));
-		TRY(shunt_worker_create(context, NULL, &worker));
-		TRY(shunt_connect(worker, &address, sizeof(address), &peer));
-		TRY(shunt_tag_send(peer, out, sizeof(out), 7, NULL, &request));
-	} else {
+	if (child) {
+		TRY(shunt_worker_address(worker, &address));
+		TRY(write(ends[1], &address, sizeof(address)));
 		TRY(shunt_tag_recv(worker, peer, in, sizeof(in), 7, SHUNT_TAG_ANY, NULL, &request));
+	} else {
+		ssize_t length = read(ends[0], &address, sizeof(address));
+
+		TRY(shunt_connect(worker, &address, length, &peer));
+		TRY(shunt_tag_send(peer, out, sizeof(out), 7, NULL, &request));
 	}
 	TRY(shunt_wait(&request, 10000, NULL));
-	printf("%s \"%s\"\n", peer ? "sent" : "received", peer ? out : in);
+	printf("%s \"%s\"\n", child ? "received" : "sent", child ? in : out);
 	shunt_context_destroy(context);
 }
