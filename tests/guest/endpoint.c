@@ -8,7 +8,9 @@
 int first_device_open(const char *plugin, struct shunt_device **device)
 {
 	char path[PATH_MAX];
-	struct shunt_device_list_attr attr = { sizeof(attr), 0, plugin, path };
+	struct shunt_device_list_attr attr = { .size = sizeof(attr),
+					       .plugins = plugin,
+					       .plugin_path = path };
 	const struct shunt_device_info *info;
 	struct shunt_device_list *list;
 	int error;
