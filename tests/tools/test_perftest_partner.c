@@ -8,8 +8,8 @@
 #include "tools/json.h"
 #include "tools/program.h"
 
-/* The first size is soon over; the second would take a long time. */
-#define ENDLESS "-s 0,32M -n 3000 -w 0 --json"
+/* The first size is soon over, even at a time slice for each message; the second moves 19 GB. */
+#define ENDLESS "-s 0,32M -n 600 -w 0 --json"
 #define INTO_THE_SECOND_SIZE_US 100000
 
 static struct program server, client;

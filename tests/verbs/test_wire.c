@@ -216,7 +216,8 @@ static void a_peer_cannot_queue_reads_without_end(void **state)
 	reconnect(rig);
 	message.request.remote = (uintptr_t)rig->end.buffer.bytes;
 	message.request.rkey = rig->end.buffer.rkey;
-	for (int i = 0; i <= WIRE_MAX_READS; i++)
+	/* A socket's buffers can swallow the responses to the first few. */
+	for (int i = 0; i < 2 * WIRE_MAX_READS; i++)
 		assert_true(inject(rig, &message, sizeof(message.request)));
 	if (tested->caps & SHUNT_CAP_KEYED_COPY)
 		expect_broken(rig, -EACCES, "no key");
