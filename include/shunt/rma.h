@@ -46,7 +46,7 @@ SHUNT_API int shunt_window_create(struct shunt_worker *worker, void *address, si
  */
 SHUNT_API int shunt_window_destroy(struct shunt_window *window, int timeout_ms);
 
-#define SHUNT_KEY_BYTES 128
+#define SHUNT_KEY_BYTES 256
 
 /* Names a window, and holds its secret. The same for every peer; copy it as bytes. */
 struct shunt_key {
@@ -68,9 +68,12 @@ SHUNT_API int shunt_remote_open(struct shunt_peer *peer, const void *key, size_t
 SHUNT_API void shunt_remote_close(struct shunt_remote *remote);
 
 /* These complete only while the target's worker makes progress, as its progress thread does. */
-#define SHUNT_REMOTE_TRANSFERS_NEED_PROGRESS (1u << 0)
-#define SHUNT_REMOTE_ATOMICS_NEED_PROGRESS (1u << 1)
-#define SHUNT_REMOTE_READ_ONLY (1u << 2)
+#define SHUNT_REMOTE_PUTS_NEED_PROGRESS (1u << 0)
+#define SHUNT_REMOTE_GETS_NEED_PROGRESS (1u << 1)
+#define SHUNT_REMOTE_ATOMICS_NEED_PROGRESS (1u << 2)
+#define SHUNT_REMOTE_TRANSFERS_NEED_PROGRESS \
+	(SHUNT_REMOTE_PUTS_NEED_PROGRESS | SHUNT_REMOTE_GETS_NEED_PROGRESS)
+#define SHUNT_REMOTE_READ_ONLY (1u << 3)
 
 struct shunt_remote_info {
 	uint32_t size;
@@ -80,14 +83,15 @@ struct shunt_remote_info {
 	uint64_t length;
 	/* enum shunt_memory_kind */
 	uint32_t memory;
-	/* enum shunt_protocol: how puts and gets travel, and why. */
+	/* enum shunt_protocol: how puts travel, or gets if it is read-only, and why. */
 	uint32_t protocol;
 	char why[256];
 };
 
 /*
  * Describes the window, and the path between it and `buffer`; NULL stands for host memory. A
- * signal that sets counts as a transfer, and one that adds as an atomic.
+ * signal that sets counts as a put, and one that adds as an atomic. Until the peer is connected
+ * this gives -EINPROGRESS.
  */
 SHUNT_API int shunt_remote_query(struct shunt_remote *remote, const void *buffer, size_t length,
 				 struct shunt_remote_info *info);

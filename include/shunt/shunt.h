@@ -261,6 +261,8 @@ enum shunt_protocol {
 	SHUNT_PROTOCOL_HOST_STAGED,
 	/* Read by the receiver's device, from one registered buffer straight into the other. */
 	SHUNT_PROTOCOL_READ,
+	/* One-sided: moved by the device or the kernel, with no help from the target. */
+	SHUNT_PROTOCOL_DIRECT,
 };
 
 SHUNT_API const char *shunt_protocol_name(enum shunt_protocol protocol);

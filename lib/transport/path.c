@@ -15,6 +15,7 @@ const char *shunt_protocol_name(enum shunt_protocol protocol)
 		[SHUNT_PROTOCOL_GPU_STAGED] = "gpu-staged",
 		[SHUNT_PROTOCOL_HOST_STAGED] = "host-staged",
 		[SHUNT_PROTOCOL_READ] = "read",
+		[SHUNT_PROTOCOL_DIRECT] = "direct",
 	};
 
 	return (size_t)protocol < ARRAY_SIZE(names) ? names[protocol] : "unknown";
