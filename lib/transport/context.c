@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "hca/common/wr_messages.h"
 #include "transport/worker.h"
 #include "util/settings.h"
 #include "verbs/loader.h"
@@ -44,14 +45,33 @@ static int read_settings(struct shunt_context *context, const struct shunt_conte
 	return error;
 }
 
-static int open_device(struct device *device)
+static bool evict_registrations(void *context)
+{
+	return registry_evict(context);
+}
+
+static int open_for_messages(struct shunt_context *context, struct device *device)
+{
+	const struct shunt_plugin *native = device->plugin;
+
+	if (native->messages) {
+		device->caps = device->info->caps;
+		return native->open(device->info, &device->hca);
+	}
+	device->plugin = &wr_messages;
+	device->caps = wr_messages_caps(device->info);
+	return wr_messages_open(native, device->info,
+				(struct wr_reclaimer){ evict_registrations, context },
+				&device->hca);
+}
+
+static int open_device(struct shunt_context *context, struct device *device)
 {
 	int error;
 
-	if (!(device->info->caps & SHUNT_CAP_CONNECTS) || !device->plugin->messages)
+	if (!(device->info->caps & SHUNT_CAP_CONNECTS))
 		return fail(-ENOTSUP, "it carries no messages between processes");
-	device->caps = device->info->caps;
-	error = device->plugin->open(device->info, &device->hca);
+	error = open_for_messages(context, device);
 	if (error || !(device->caps & (SHUNT_CAP_KEYED_COPY | SHUNT_CAP_ASYNC_READ)))
 		return error;
 	error = device->plugin->pd_create(device->hca, &device->pd);
@@ -77,7 +97,7 @@ static int open_devices(struct shunt_context *context)
 		struct device device = { .info = info,
 					 .plugin = device_list_plugin(context->list, i) };
 		int error = context->nr_devices < MAX_PORTS ?
-				    open_device(&device) :
+				    open_device(context, &device) :
 				    fail(-ENOSPC, "a context takes only %d devices", MAX_PORTS);
 
 		if (error) {

@@ -16,6 +16,7 @@
 
 struct device {
 	const struct shunt_device_info *info;
+	/* Always a message plug-in: for a verbs-native device, what stands in for one. */
 	const struct shunt_plugin *plugin;
 	struct shunt_hca *hca;
 	/* Only with SHUNT_CAP_KEYED_COPY or SHUNT_CAP_ASYNC_READ. */

@@ -294,11 +294,11 @@ static int on_welcome(struct shunt_peer *peer, const struct packet_rails *welcom
 	error = create_rail(peer, pick_device(peer, hello.plugins[welcome->plugin]));
 	if (error)
 		return give_up_on_device(peer, error);
-	confirm = describe_rails(peer, PACKET_CONFIRM, welcome->plugin);
-	/* Ours is connecting first, so that the peer's first word finds it ready. */
+	/* Ours connects before it gives its address, and so knows to let the peer speak first. */
 	error = connect_rails(peer, welcome);
-	if (error || confirm.epoch != peer->rails[0].epoch)
+	if (error || welcome->epoch != peer->rails[0].epoch)
 		return error;
+	confirm = describe_rails(peer, PACKET_CONFIRM, welcome->plugin);
 	return connect_send(peer, &confirm, sizeof(confirm));
 }
 
