@@ -7,10 +7,13 @@
 #include <sys/resource.h>
 
 #include "transport/context.h"
+#include "util/fork.h"
 #include "util/log.h"
 #include "util/settings.h"
 
 #define BOTH_WAYS (SHUNT_ACCESS_REMOTE_READ | SHUNT_ACCESS_LOCAL_WRITE)
+/* Each new GPU registration checks so many old ones, which is cheap beside making it. */
+#define CHECKS_PER_ADDITION 32
 
 enum origin {
 	FROM_USER,
@@ -235,21 +238,39 @@ static bool is_stale(const struct shunt_registration *registration)
 		now.id != registration->gpu_id);
 }
 
+static void drop_next_if_stale(struct shunt_context *context)
+{
+	struct registry *registry = &context->registry;
+	struct shunt_registration *next;
+
+	if (list_empty(&registry->of_gpus))
+		return;
+	next = list_first_entry(&registry->of_gpus, struct shunt_registration, in_gpus);
+	list_move_tail(&next->in_gpus, &registry->of_gpus);
+	if (is_stale(next))
+		drop(context, index_of(registry, next));
+}
+
 void registry_sweep(struct shunt_context *context)
 {
 	struct registry *registry = &context->registry;
 
 	if (!READ_ONCE(registry->has_gpus) || pthread_mutex_trylock(&registry->lock))
 		return;
-	if (!list_empty(&registry->of_gpus)) {
-		struct shunt_registration *next =
-			list_first_entry(&registry->of_gpus, struct shunt_registration, in_gpus);
-
-		list_move_tail(&next->in_gpus, &registry->of_gpus);
-		if (is_stale(next))
-			drop(context, index_of(registry, next));
-	}
+	drop_next_if_stale(context);
 	pthread_mutex_unlock(&registry->lock);
+}
+
+/* Without one, the plug-in may have another way. */
+static void offer_dmabuf(struct shunt_hca_mr_attr *attr)
+{
+	struct memory_place place;
+	int fd = memory_classify(attr->address, attr->length, &place);
+
+	if (!fd && place.kind != SHUNT_MEMORY_DEVICE)
+		return;
+	fd = fd ?: memory_dmabuf(&place, attr->address, attr->length, &attr->offset);
+	attr->fd = fd < 0 ? -1 : fd;
 }
 
 static int register_once(const struct device *device, const struct buffer *buffer,
@@ -263,8 +284,12 @@ static int register_once(const struct device *device, const struct buffer *buffe
 		.fd = -1,
 	};
 	struct shunt_hca_mr *mr;
-	int error = device->plugin->mr_register(device->pd, &attr, &mr);
+	int error;
 
+	if (buffer->kind == SHUNT_MEMORY_DEVICE)
+		offer_dmabuf(&attr);
+	error = device->plugin->mr_register(device->pd, &attr, &mr);
+	fd_close(attr.fd);
 	if (!error)
 		*result = mr;
 	return error;
@@ -311,7 +336,7 @@ static struct shunt_registration *find(struct registry *registry, const struct b
 }
 
 /* NULL if the buffer goes on into another chunk, which could be replaced on its own. */
-static struct shunt_registration *add_gpu_allocation(struct registry *registry,
+static struct shunt_registration *add_gpu_allocation(struct shunt_context *context,
 						     const struct buffer *buffer)
 {
 	struct memory_identity whole;
@@ -320,7 +345,12 @@ static struct shunt_registration *add_gpu_allocation(struct registry *registry,
 	if (memory_identify(buffer->address, &whole))
 		return NULL;
 	range = (struct buffer){ whole.base, whole.length, buffer->kind, BOTH_WAYS };
-	return end_of(buffer) <= end_of(&range) ? add(registry, &range, FROM_GPU, whole.id) : NULL;
+	if (end_of(buffer) > end_of(&range))
+		return NULL;
+	/* A program can free memory far faster than registry_sweep() is called. */
+	for (size_t i = min_u64(context->registry.count, CHECKS_PER_ADDITION); i; i--)
+		drop_next_if_stale(context);
+	return add(&context->registry, &range, FROM_GPU, whole.id);
 }
 
 static bool lease_kept(struct shunt_context *context, int index, const struct buffer *buffer,
@@ -332,7 +362,7 @@ static bool lease_kept(struct shunt_context *context, int index, const struct bu
 	pthread_mutex_lock(&registry->lock);
 	kept = find(registry, buffer, index);
 	if (!kept && is_on_gpu(buffer))
-		kept = add_gpu_allocation(registry, buffer);
+		kept = add_gpu_allocation(context, buffer);
 	if (kept && !pin(context, kept, index)) {
 		kept->leases++;
 		*lease = (struct lease){ kept->mrs[index], kept };

@@ -57,4 +57,11 @@ struct cuda_double_controls {
 	unsigned int (*imports)(void);
 };
 
+/* The stand-in for a dma-buf is a file of the range's length, which starts with a list of these. */
+struct cuda_double_pages {
+	/* In a shared mapping. */
+	char *start;
+	size_t length;
+};
+
 #endif

@@ -248,23 +248,43 @@ int cuMemExportToShareableHandle(void *fd, uint64_t chunk, int type, uint64_t fl
 	return *(int *)fd < 0 ? CUDA_OUT_OF_MEMORY : 0;
 }
 
-/* The stand-in for a dma-buf is an empty file of the range's length. Pools give none. */
+static int list_pages(int fd, uint64_t at, size_t length)
+{
+	for (uint64_t end = at + length; at < end;) {
+		struct range *range = range_at(&ranges, at);
+		struct cuda_double_pages pages;
+
+		if (!range)
+			return CUDA_INVALID_VALUE;
+		if (range->kind != RANGE_PLAIN && range->kind != RANGE_CHUNK)
+			return CUDA_NOT_SUPPORTED;
+		pages.start = range->backing->bytes + (at - range->at);
+		pages.length =
+			min_u64(end, align_up(range->at + range->length, getpagesize())) - at;
+		if (write(fd, &pages, sizeof(pages)) != sizeof(pages))
+			return CUDA_OUT_OF_MEMORY;
+		at += pages.length;
+	}
+	return 0;
+}
+
+/* Pools give no dma-buf. */
 int cuMemGetHandleForAddressRange(void *fd, uint64_t at, size_t length, int type, uint64_t flags)
 {
-	struct range *range;
-	int made;
+	int made, result;
 
 	ENTER(NEEDS_CONTEXT);
-	range = range_at(&ranges, at);
-	if (!range || type != CUDA_RANGE_DMABUF || (at | length) % sysconf(_SC_PAGESIZE))
+	if (!length || type != CUDA_RANGE_DMABUF || (at | length) % getpagesize())
 		return CUDA_INVALID_VALUE;
-	if (range->kind != RANGE_PLAIN && range->kind != RANGE_CHUNK)
-		return CUDA_NOT_SUPPORTED;
 	made = memfd_create("dmabuf", MFD_CLOEXEC);
-	if (made < 0 || ftruncate(made, length))
+	if (made < 0)
 		return CUDA_OUT_OF_MEMORY;
-	*(int *)fd = made;
-	return 0;
+	result = ftruncate(made, length) ? CUDA_OUT_OF_MEMORY : list_pages(made, at, length);
+	if (result)
+		close(made);
+	else
+		*(int *)fd = made;
+	return result;
 }
 
 int cuMemImportFromShareableHandle(uint64_t *chunk, void *fd, int type)
