@@ -199,6 +199,11 @@ bool device_has_cap(uint64_t cap)
 	return has;
 }
 
+bool device_reads(void)
+{
+	return !device_has_cap(SHUNT_CAP_PLAIN_READ | SHUNT_CAP_KEYED_COPY);
+}
+
 static void count_warning(void *arg, enum shunt_log_level level, const char *message)
 {
 	nr_warnings++;

@@ -62,6 +62,9 @@ void buffer_free(struct end *end, void *buffer, bool shared);
 /* Of the device that peers on this host get. */
 bool device_has_cap(uint64_t cap);
 
+/* Whether that device reads long messages out of their sender's buffer. */
+bool device_reads(void);
+
 /* Counts the log's warnings from now on, rather than printing them. */
 void count_warnings(void);
 int warnings_counted(void);

@@ -109,13 +109,16 @@ static void cancel_in_mid_transfer_fails_both_ends(void **state)
 	for (int by_sender = 0; by_sender < 2; by_sender++) {
 		struct shunt_request *recv = start_recv(&pair->b, incoming, LONG_BYTES, 1);
 		struct shunt_request *send = start_send(&pair->a, outgoing, LONG_BYTES, 1);
+		int result;
 
 		assert_result(shunt_test(&recv, NULL), -EINPROGRESS);
 		assert_result(shunt_test(&send, NULL), -EINPROGRESS);
 		assert_ok(shunt_cancel(by_sender ? send : recv));
-		assert_result(pair_wait(pair, &recv, NULL), -ECANCELED);
+		result = pair_wait(pair, &recv, NULL);
+		/* A read may have finished before the word from its sender comes. */
+		assert_true(result == -ECANCELED || (!result && by_sender && device_reads()));
 		memset(incoming, GUARD, LONG_BYTES);
-		assert_result(pair_wait(pair, &send, NULL), -ECANCELED);
+		assert_result(pair_wait(pair, &send, NULL), result);
 		pair_settle(pair);
 		assert_true(bytes_all_equal(incoming, LONG_BYTES, GUARD));
 	}

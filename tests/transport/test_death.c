@@ -8,6 +8,7 @@
 
 #define PROMISED_MS 1000
 #define VICTIM_BYTES (16 * TEST_MIB)
+#define BURST 300
 
 enum moment {
 	WHILE_CONNECTING,
@@ -188,17 +189,26 @@ static void dead_sender_leaves_what_it_sent_and_an_error_for_the_rest(void **sta
 	end_close(&end);
 }
 
+static void take_a_burst_and_pause(int socket, void *arg)
+{
+	struct end end;
+
+	end_join(&end, socket, NULL);
+	for (int i = 0; i < BURST; i++)
+		recv_pattern(&end, 8, 1);
+	pause();
+}
+
 static void program_that_only_sends_learns_of_the_death(void **state)
 {
-	enum moment moment = BEFORE_THE_MATCH;
-	struct child doomed = child_start(victim, &moment);
+	struct child doomed = child_start(take_a_burst_and_pause, NULL);
 	struct shunt_request *request;
 	struct end end;
 	int sends = 0;
 
 	end_join(&end, doomed.socket, NULL);
 	/* A burst, so that sends are on their quickest path. */
-	for (int i = 0; i < 300; i++)
+	for (int i = 0; i < BURST; i++)
 		send_pattern(&end, 8, 1);
 	child_kill(&doomed);
 	do

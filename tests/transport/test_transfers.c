@@ -127,11 +127,13 @@ static void check_path(struct pair *pair, size_t length, bool shared, enum shunt
 
 static void path_query_tells_what_a_transfer_takes(void **state)
 {
-	bool maps = device_has_cap(SHUNT_CAP_PEERS_MAY_MAP);
+	enum shunt_protocol unmapped = device_reads() ? SHUNT_PROTOCOL_READ : SHUNT_PROTOCOL_STREAM;
+	bool maps = device_has_cap(SHUNT_CAP_PEERS_MAY_MAP), pins = device_has_cap(SHUNT_CAP_PINS);
 
 	check_path(*state, EAGER_BYTES, false, SHUNT_PROTOCOL_EAGER);
-	check_path(*state, EAGER_BYTES + 1, false, SHUNT_PROTOCOL_STREAM);
-	check_path(*state, LONG_BYTES, true, maps ? SHUNT_PROTOCOL_MAPPED : SHUNT_PROTOCOL_STREAM);
+	check_path(*state, EAGER_BYTES + 1, false, pins ? SHUNT_PROTOCOL_STREAM : unmapped);
+	check_path(*state, LONG_BYTES, false, unmapped);
+	check_path(*state, LONG_BYTES, true, maps ? SHUNT_PROTOCOL_MAPPED : unmapped);
 }
 
 static void receive_finishes_while_its_sender_computes(void **state)
@@ -155,7 +157,7 @@ static void receive_finishes_while_its_sender_computes(void **state)
 		buffer_free(&pair->a, from, mix & 1);
 		buffer_free(&pair->b, to, mix & 2);
 	}
-	assert_true(end_stats(&pair->b).copied_bytes > 0);
+	assert_true(device_reads() || end_stats(&pair->b).copied_bytes > 0);
 }
 
 static void worker_sends_to_itself(void **state)
