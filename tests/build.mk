@@ -26,9 +26,9 @@ tests: $(TESTS)
 
 # Seconds that one program may take.
 TEST_LIMIT ?= 300
-# The suites that `check` runs; all if empty.
+# The suites, or single programs, that `check` runs; all if empty.
 SUITES :=
-CHOSEN_PATTERNS = $(or $(addsuffix -%,$(addprefix $(O)/tests/,$(SUITES))),%)
+CHOSEN_PATTERNS = $(or $(foreach name,$(SUITES),$(O)/tests/$(name) $(O)/tests/$(name)-%),%)
 CHOSEN_TESTS = $(filter $(CHOSEN_PATTERNS),$(TESTS))
 # For each NAME in RERUNS, `check` also runs rerun_NAME: SETTING=VALUE words, then programs.
 CHOSEN_RERUNS = $(foreach name,$(RERUNS),$(if $(filter $(CHOSEN_TESTS),$(rerun_$(name))), \
@@ -87,4 +87,5 @@ check-asan:
 	+@UBSAN_OPTIONS=print_stacktrace=1 $(SANITIZED_CHECK) O=$(O)/asan SANITIZE=address,undefined
 
 check-tsan:
-	+@TSAN_OPTIONS=halt_on_error=1 $(SANITIZED_CHECK) O=$(O)/tsan SANITIZE=thread SUITES=hca
+	+@TSAN_OPTIONS=halt_on_error=1 $(SANITIZED_CHECK) O=$(O)/tsan SANITIZE=thread \
+		SUITES='hca transport-threads'

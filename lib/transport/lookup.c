@@ -239,7 +239,8 @@ int shunt_connect_host(struct shunt_worker *worker, const char *host_port,
 	error = read_secret(worker->context, attr, place.secret);
 	guard_worker(worker);
 	if (error >= 0)
-		error = look_up(worker, &place, timeout_ms, &lookup);
+		error = worker_check_may_wait(worker) ?:
+							look_up(worker, &place, timeout_ms, &lookup);
 	if (error)
 		return error;
 	if (link_address_unpack(lookup.result.address, LINK_ADDRESS_BYTES, &address))

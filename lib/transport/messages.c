@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "transport/am.h"
 #include "transport/gpu.h"
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
@@ -43,6 +44,8 @@ static const struct message_type {
 	[WIRE_HELPED] = { sizeof(struct wire_count), false, on_helped },
 	[WIRE_ABORT] = { sizeof(struct wire_step), false, recv_on_abort },
 	[WIRE_FINISH] = { sizeof(struct wire_step), false, send_on_finish },
+	[WIRE_AM] = { sizeof(struct wire_am), true, am_on_eager },
+	[WIRE_AM_ANNOUNCE] = { sizeof(struct wire_announce), true, am_on_announce },
 };
 
 /* Every fixed part is whole words. */
@@ -152,6 +155,13 @@ static __force_inline bool is_next_short_eager(const struct shunt_peer *peer,
 	       READ_ONCE(*(const uint64_t *)message) == expected_header(peer, WIRE_EAGER);
 }
 
+static __force_inline bool is_next_short_am(const struct shunt_peer *peer,
+					    const struct wire_am *message, uint32_t length)
+{
+	return length - sizeof(*message) <= AM_SHORT_BYTES &&
+	       READ_ONCE(*(const uint64_t *)message) == expected_header(peer, WIRE_AM);
+}
+
 /* Returns the number handled, or -EAGAIN if the first must be tried again. */
 static __force_inline int receive(struct shunt_worker *worker, struct shunt_peer *peer)
 {
@@ -171,6 +181,11 @@ static __force_inline int receive(struct shunt_worker *worker, struct shunt_peer
 						  length - sizeof(struct wire_eager));
 		if (likely(match == MATCH_COMPLETED)) {
 			completed = true;
+		} else if (is_next_short_am(peer, message, length)) {
+			if (am_take_short(peer, message, length))
+				break;
+			handled++;
+			continue;
 		} else {
 			/* The caller may be about to post its receive, which saves a copy. */
 			if (match == MATCH_NONE && completed)
@@ -211,7 +226,7 @@ static __noinline bool do_pending_work(struct shunt_worker *worker)
 
 	list_for_each_entry_safe(peer, next, &worker->busy, busy)
 		worked |= peer_work(peer);
-	return worked;
+	return am_reap(worker) || worked;
 }
 
 static __force_inline int poll_port(struct shunt_worker *worker, struct port *port)
@@ -234,10 +249,12 @@ int worker_poll(struct shunt_worker *worker)
 {
 	int work = 0;
 
+	if (unlikely(worker->am.running))
+		return 0;
 	for (int i = 0; i < worker->nr_polled; i++)
 		work += poll_port(worker, worker->polled[i]);
 	if (unlikely(!list_empty(&worker->busy) || !list_empty(&worker->deferred) ||
-		     !list_empty(&worker->landing)))
+		     !list_empty(&worker->landing) || !list_empty(&worker->am.finished)))
 		work += do_pending_work(worker);
 	return work;
 }

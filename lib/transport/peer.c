@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/am.h"
 #include "transport/connect.h"
 #include "transport/gpu.h"
 #include "transport/linger.h"
@@ -24,7 +25,7 @@
 	{                                                                                      \
 		&(peer)->queued, &(peer)->waiting, &(peer)->streaming, &(peer)->staging,       \
 			&(peer)->helping, &(peer)->inflow, &(peer)->copying, &(peer)->sharing, \
-			&(peer)->unread, &(peer)->reading                                      \
+			&(peer)->unread, &(peer)->reading, &(peer)->am.queued                  \
 	}
 
 static struct shunt_peer *allocate_peer(struct shunt_worker *worker)
@@ -245,7 +246,7 @@ static bool has_work(const struct shunt_peer *peer)
 	return messages_are_queued(peer) || tag_has_work(peer) || !list_empty(&peer->streaming) ||
 	       !list_empty(&peer->helping) || !list_empty(&peer->inflow) ||
 	       !list_empty(&peer->copying) || !list_empty(&peer->sharing) || read_has_work(peer) ||
-	       gpu_has_work(peer);
+	       gpu_has_work(peer) || am_has_work(peer);
 }
 
 bool peer_work(struct shunt_peer *peer)
@@ -259,6 +260,7 @@ bool peer_work(struct shunt_peer *peer)
 	if (peer->phase == PEER_UP) {
 		worked |= messages_flush(peer);
 		worked |= tag_work(peer);
+		worked |= am_work(peer);
 		worked |= send_stream(peer);
 		worked |= share_work(peer);
 		worked |= read_work(peer);
@@ -302,7 +304,8 @@ static bool is_settled(void *arg)
 	const struct shunt_peer *peer = arg;
 
 	return peer->phase == PEER_GONE ||
-	       (!peer->nr_transfers && list_empty(&peer->queued) && !messages_are_queued(peer));
+	       (!peer->nr_transfers && list_empty(&peer->queued) && list_empty(&peer->am.queued) &&
+		!messages_are_queued(peer));
 }
 
 static bool has_stopped_writing(void *peer)
@@ -314,7 +317,7 @@ int shunt_peer_close(struct shunt_peer *peer, int timeout_ms)
 {
 	guard_peer(peer);
 	uint64_t deadline = deadline_after(clock_ns(), timeout_ms);
-	int error = peer_check(peer);
+	int error = peer_check(peer) ?: worker_check_may_wait(peer->worker);
 	bool settled;
 
 	if (error)

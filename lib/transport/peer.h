@@ -49,6 +49,18 @@ struct control_queue {
 	size_t first, end, capacity;
 };
 
+/* See am.h. */
+struct am_traffic {
+	/* Sends that are not on the wire yet, and the number that await their FINISH. */
+	struct list_head queued;
+	uint64_t nr_announced;
+	/* What the sends with no request hold. */
+	uint64_t copied_bytes;
+	/* The first of its messages since its last flush that found no handler. */
+	uint32_t refused_id;
+	bool has_refused, was_warned;
+};
+
 struct shunt_peer {
 	struct shunt_worker *worker;
 	struct rail rails[MAX_RAILS];
@@ -73,6 +85,7 @@ struct shunt_peer {
 	uint64_t tx_limit;
 	/* Announced sends, and matched receives of announced messages. */
 	uint64_t nr_transfers;
+	struct am_traffic am;
 	struct list_head unexpected;
 	struct control_queue control;
 	/* See enum request_state. */

@@ -23,6 +23,8 @@ bool rendezvous_poll_gpus(struct shunt_worker *worker);
 
 message_handler send_on_ask, send_on_fetch, send_on_finish;
 
+/* Makes the request's offer, and returns false if that must be tried again later. */
+bool send_describe(struct shunt_request *request, struct wire_announce *announce);
 /* Returns whether the request has left the queue. */
 bool send_announce(struct shunt_request *request);
 /* For a deferred request; returns whether it moved on. */

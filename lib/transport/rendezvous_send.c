@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The sender's side of an announced transfer. */
+#include "transport/am.h"
 #include "transport/gpu.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
@@ -57,25 +58,31 @@ static int prepare_offer(struct shunt_request *request)
 	return 0;
 }
 
-bool send_announce(struct shunt_request *request)
+bool send_describe(struct shunt_request *request, struct wire_announce *announce)
 {
 	struct transfer *transfer = &request->transfer;
-	struct shunt_peer *peer = request->peer;
-	union wire_message message;
 
 	if (!transfer->offer.send_id && prepare_offer(request)) {
-		peer->worker->must_poll = true;
+		request->worker->must_poll = true;
 		return false;
 	}
 	/* A fence that has failed does so again once the receiver asks. */
 	transfer->offer.unready = request_test_fence(request) != 0;
-	message.announce = (struct wire_announce){
+	*announce = (struct wire_announce){
 		.header.type = WIRE_ANNOUNCE,
 		.tag = request->tag,
 		.length = request->length,
 		.offer = transfer->offer,
 	};
-	if (!message_try_send(peer, &message))
+	return true;
+}
+
+bool send_announce(struct shunt_request *request)
+{
+	struct shunt_peer *peer = request->peer;
+	union wire_message message;
+
+	if (!send_describe(request, &message.announce) || !message_try_send(peer, &message))
 		return false;
 	peer->tx_credit -= ENVELOPE_CHARGE;
 	request_move(request, SEND_ANNOUNCED, &peer->waiting);
@@ -151,7 +158,10 @@ int send_on_finish(struct shunt_peer *peer, const struct arrival *arrival)
 	request->protocol = finish->protocol;
 	if (finish->length)
 		read_note_answer(request, finish);
-	rendezvous_take_outcome(request, finish->outcome);
+	if (finish->outcome == OUTCOME_NO_HANDLER && request->transfer.am)
+		am_take_refusal(request, finish->recv_id);
+	else
+		rendezvous_take_outcome(request, finish->outcome);
 	gpu_outflow_forget(request);
 	/* The receiver has seen every staging copy that it needed land. */
 	if (!request->result)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/am.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
@@ -181,6 +182,8 @@ static void release_transfer(struct shunt_request *request)
 		gpu_fence_destroy(transfer->fence);
 	if (transfer->held)
 		unexpected_free(&request->worker->matcher, transfer->held);
+	if (transfer->am)
+		am_release(request);
 	if (transfer->lease.mr)
 		lease_put(request->worker->context, peer_device(peer), &transfer->lease);
 	if (transfer->claim)
@@ -254,10 +257,12 @@ static const char *waits_for(const struct shunt_request *request)
 	case SEND_QUEUED:
 		if (request->peer->status == -EINPROGRESS)
 			return "the peer to answer the connection";
-		if (request->peer->tx_credit < ENVELOPE_CHARGE)
+		if (request->peer->tx_credit < ENVELOPE_CHARGE && !request->transfer.am)
 			return "the peer to receive earlier messages, which fill its SHUNT_UNEXPECTED_BYTES";
 		return "the peer to make progress";
 	case SEND_ANNOUNCED:
+		if (request->transfer.am)
+			return "the peer to make progress, and run its handlers";
 		return request->transfer.withdrawn ? "the peer to answer the cancellation" :
 						     "the peer to post a matching receive";
 	case SEND_FENCED:
@@ -282,6 +287,15 @@ static const char *waits_for(const struct shunt_request *request)
 
 int request_timed_out(const struct shunt_request *request, int timeout_ms)
 {
+	if (request->transfer.am && request->tag == AM_FLUSH_TAG)
+		return fail(-ETIMEDOUT, "after %d ms, the flush of active messages waits for %s",
+			    timeout_ms, waits_for(request));
+	if (request->transfer.am)
+		return fail(-ETIMEDOUT,
+			    "after %d ms, the %s of %llu bytes for handler %llu waits for %s",
+			    timeout_ms, request->is_send ? "send" : "fetch",
+			    (unsigned long long)request->length, (unsigned long long)request->tag,
+			    waits_for(request));
 	return fail(-ETIMEDOUT, "after %d ms, the %s of %llu bytes with tag %#llx waits for %s",
 		    timeout_ms, request->is_send ? "send" : "receive",
 		    (unsigned long long)request->length, (unsigned long long)request->tag,

@@ -17,7 +17,7 @@ enum request_state {
 	/* worker->landing: it has its result, and waits for its last GPU copy. */
 	REQUEST_LANDING,
 
-	/* peer->queued: not on the wire yet. */
+	/* peer->queued or peer->am.queued: not on the wire yet. */
 	SEND_QUEUED,
 	/* peer->waiting: for the receiver's next word. */
 	SEND_ANNOUNCED,
@@ -56,6 +56,8 @@ struct transfer {
 	struct memory_place place;
 	/* An eager message that a receive cannot take yet. */
 	struct unexpected *held;
+	/* Set if, and only if, it is an active message. */
+	struct am_extra *am;
 	/* Ours on a send, and the sender's on a receive; send_id is 0 until there is one. */
 	struct wire_offer offer;
 	uint64_t recv_id;

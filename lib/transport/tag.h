@@ -39,6 +39,19 @@ static __force_inline void tag_return_credit(struct shunt_worker *worker, struct
 		tag_send_credit(peer);
 }
 
+static inline void send_init(struct shunt_request *request, struct shunt_peer *peer,
+			     const void *buffer, size_t length, uint64_t tag)
+{
+	request->is_send = true;
+	request->peer = peer;
+	request->peer_serial = peer->serial;
+	request->buffer = (char *)buffer;
+	request->length = length;
+	request->sent_length = length;
+	request->tag = tag;
+	request->protocol = SHUNT_PROTOCOL_EAGER;
+}
+
 /* Ties a receive that is on no queue to the message that it has matched. */
 static __force_inline void recv_set_message(struct shunt_request *request, struct shunt_peer *peer,
 					    uint64_t tag, uint64_t length)

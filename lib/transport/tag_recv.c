@@ -87,7 +87,7 @@ int tag_on_announce(struct shunt_peer *peer, const struct arrival *arrival)
 	struct shunt_request *request = posted_find(&peer->worker->matcher, peer, announce->tag);
 	struct unexpected *message;
 
-	if (!announce->offer.send_id || announce->offer.source > SOURCE_GPU_PRIVATE)
+	if (!offer_is_sound(&announce->offer))
 		return peer_violation(peer, "a bad announcement");
 	if (request) {
 		take_posted(peer, request, announce->tag, announce->length, ENVELOPE_CHARGE);

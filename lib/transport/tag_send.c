@@ -77,14 +77,7 @@ static int queue_send(struct shunt_peer *peer, const void *buffer, size_t length
 
 	if (error)
 		return error;
-	request->is_send = true;
-	request->peer = peer;
-	request->peer_serial = peer->serial;
-	request->buffer = (char *)buffer;
-	request->length = length;
-	request->sent_length = length;
-	request->tag = tag;
-	request->protocol = SHUNT_PROTOCOL_EAGER;
+	send_init(request, peer, buffer, length, tag);
 	request_move(request, SEND_QUEUED, &peer->queued);
 	peer->open_at = 0;
 	if (!peer->status) {

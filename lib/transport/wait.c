@@ -57,7 +57,7 @@ static int arm_shared(struct shunt_worker *worker)
 int shunt_worker_arm(struct shunt_worker *worker)
 {
 	guard_worker(worker);
-	int error = worker_check(worker);
+	int error = worker_check_may_wait(worker);
 
 	if (error)
 		return error;
@@ -178,6 +178,8 @@ bool worker_wait_until(struct shunt_worker *worker, bool (*done)(void *arg), voi
 {
 	if (done(arg))
 		return true;
+	if (worker->am.running)
+		return false;
 	worker_tick(worker);
 	return keep_waiting(worker, done, arg, timeout_ms);
 }
@@ -190,7 +192,7 @@ static bool has_news(void *worker)
 int shunt_worker_wait(struct shunt_worker *worker, int timeout_ms)
 {
 	guard_worker(worker);
-	int error = worker_check(worker);
+	int error = worker_check_may_wait(worker);
 
 	if (error)
 		return error;
@@ -271,10 +273,11 @@ static __noinline int test_pending(struct shunt_request **handle, struct shunt_s
 static __noinline int test_shared(struct shunt_request **handle, struct shunt_status *status)
 {
 	guard_worker((*handle)->worker);
+	int error = worker_check((*handle)->worker);
 
-	return worker_check((*handle)->worker) ?:
-		       is_done(*handle)	       ? collect(handle, status) :
-						 test_pending(handle, status);
+	if (error)
+		return error;
+	return is_done(*handle) ? collect(handle, status) : test_pending(handle, status);
 }
 
 int shunt_test(struct shunt_request **handle, struct shunt_status *status)
@@ -293,8 +296,8 @@ static __noinline int wait_pending(struct shunt_request **handle, int timeout_ms
 	struct shunt_worker *worker = request->worker;
 	int error = check_pending(request);
 
-	if (error)
-		return error;
+	if (unlikely(error || worker->am.running))
+		return error ?: worker_check_may_wait(worker);
 	worker_tick(worker);
 	/* Most waits end here, with no look at the fine clock. */
 	if (timeout_ms && !worker->habits.shares_core)
@@ -308,10 +311,12 @@ static __noinline int wait_shared(struct shunt_request **handle, int timeout_ms,
 				  struct shunt_status *status)
 {
 	guard_worker((*handle)->worker);
+	int error = worker_check((*handle)->worker);
 
-	return worker_check((*handle)->worker) ?:
-		       is_done(*handle)	       ? collect(handle, status) :
-						 wait_pending(handle, timeout_ms, status);
+	if (error)
+		return error;
+	return is_done(*handle) ? collect(handle, status) :
+				  wait_pending(handle, timeout_ms, status);
 }
 
 int shunt_wait(struct shunt_request **handle, int timeout_ms, struct shunt_status *status)

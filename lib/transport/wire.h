@@ -42,6 +42,8 @@ enum wire_type {
 	WIRE_HELPED,
 	WIRE_ABORT,
 	WIRE_FINISH,
+	WIRE_AM,
+	WIRE_AM_ANNOUNCE,
 	WIRE_NR_TYPES,
 };
 
@@ -62,6 +64,13 @@ static inline uint64_t wire_header_word(enum wire_type type, uint16_t epoch, uin
 struct wire_eager {
 	struct wire_header header;
 	uint64_t tag;
+};
+
+/* The program's header follows, padded to whole words, and then the payload. */
+struct wire_am {
+	struct wire_header header;
+	uint32_t id;
+	uint32_t header_length;
 };
 
 /* How the receiver can get at an announced buffer, besides asking for DATA. */
@@ -90,6 +99,12 @@ struct wire_offer {
 	uint32_t unready;
 };
 
+static inline bool offer_is_sound(const struct wire_offer *offer)
+{
+	return offer->send_id && offer->source <= SOURCE_GPU_PRIVATE;
+}
+
+/* As AM_ANNOUNCE, its tag is the handler's id, and the program's header follows. */
 struct wire_announce {
 	struct wire_header header;
 	uint64_t tag;
@@ -103,6 +118,8 @@ enum wire_outcome {
 	/* Strict mode refused to stage it. */
 	OUTCOME_REFUSED,
 	OUTCOME_FAILED,
+	/* An active message found none; `recv_id` is the id that it named. */
+	OUTCOME_NO_HANDLER,
 };
 
 /* ASK, READY, FETCH, ABORT and FINISH. */
@@ -163,6 +180,7 @@ struct wire_share {
 union wire_message {
 	struct wire_header header;
 	struct wire_eager eager;
+	struct wire_am am;
 	struct wire_announce announce;
 	struct wire_step step;
 	struct wire_count count;

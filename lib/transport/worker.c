@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "transport/am.h"
 #include "transport/connect.h"
 #include "transport/linger.h"
 #include "transport/messages.h"
@@ -26,6 +27,8 @@ void worker_expect_events(struct shunt_worker *worker, bool expected)
 
 void worker_handle_events(struct shunt_worker *worker)
 {
+	if (worker->am.running)
+		return;
 	for (int i = 0; i < MAX_EVENTS && poller_run(&worker->poller, 0); i++)
 		;
 	if (worker->eager_ticks) {
@@ -114,7 +117,7 @@ static int init_worker(struct shunt_worker *worker, struct shunt_context *contex
 	struct list_head *lists[] = { &worker->busy,	     &worker->deferred,
 				      &worker->landing,	     &worker->peers,
 				      &worker->closed_peers, &worker->departed_peers,
-				      &worker->exports };
+				      &worker->exports,	     &worker->am.finished };
 	int matcher_error = matcher_init(&worker->matcher);
 	int error = poller_init(&worker->poller) ?: matcher_error;
 
@@ -193,7 +196,8 @@ static void let_peers_settle(struct shunt_worker *worker)
 static void abandon(struct list_head *requests)
 {
 	while (!list_empty(requests))
-		request_complete(list_first_entry(requests, struct shunt_request, node.list));
+		request_fail(list_first_entry(requests, struct shunt_request, node.list),
+			     fail(-ECANCELED, "the worker was destroyed"));
 }
 
 static void close_peers(struct list_head *peers)
@@ -223,6 +227,7 @@ void shunt_worker_destroy(struct shunt_worker *worker)
 	gpu_queues_destroy(worker->gpu_queues);
 	abandon(&worker->deferred);
 	abandon(&worker->landing);
+	am_reap(worker);
 	free_worker(worker);
 }
 

@@ -3,6 +3,8 @@
 #ifndef TRANSPORT_WORKER_H
 #define TRANSPORT_WORKER_H
 
+#include <shunt/am.h>
+
 #include "link/listener.h"
 #include "transport/match.h"
 #include "util/clock.h"
@@ -13,6 +15,11 @@ struct wait_habits {
 	uint64_t no_yield_until;
 	uint64_t nap_ns;
 	bool shares_core;
+};
+
+struct am_handler {
+	shunt_am_handler *function;
+	void *arg;
 };
 
 struct shunt_worker {
@@ -27,6 +34,12 @@ struct shunt_worker {
 	uint64_t last_tick;
 	/* Peers, and requests, with work to do. See enum request_state. */
 	struct list_head busy, deferred, landing;
+	struct {
+		/* The message whose handler is running. Meanwhile the worker makes no progress. */
+		struct delivery *running;
+		/* See struct am_extra. */
+		struct list_head finished;
+	} am;
 	/* Matching this much returns credit to the sender. */
 	uint64_t credit_batch;
 	/* A sender that has used more than this has no credit for another message. */
@@ -56,6 +69,7 @@ struct shunt_worker {
 	struct wait_habits habits;
 	struct shunt_worker_stats stats;
 	struct list_head node;
+	struct am_handler am_handlers[SHUNT_AM_HANDLERS];
 };
 
 /* Whether a fast path may use it: it is neither NULL, inherited nor shared. */
@@ -70,6 +84,17 @@ static inline int worker_check(const struct shunt_worker *worker)
 	if (!worker)
 		return fail(-EINVAL, "the worker is NULL");
 	return worker->generation == fork_generation ? 0 : fail_inherited();
+}
+
+/* The same, for a call that cannot end without progress. */
+static inline int worker_check_may_wait(const struct shunt_worker *worker)
+{
+	int error = worker_check(worker);
+
+	if (!error && worker->am.running)
+		return fail(-EDEADLK,
+			    "this call waits for the worker, and so a handler may not make it");
+	return error;
 }
 
 /* Each rail holds its port. */
@@ -92,7 +117,8 @@ void worker_expect_events(struct shunt_worker *worker, bool expected);
 /* Reads messages and does pending work, with no look at descriptors. Nonzero if there was any. */
 int worker_poll(struct shunt_worker *worker);
 
-/* Makes progress, and sleeps, until `done` or the timeout. Returns `done`. */
+/* Makes progress, and sleeps, until `done` or the timeout; in a handler, not at all. Returns
+ * `done`. */
 bool worker_wait_until(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
 		       int timeout_ms);
 

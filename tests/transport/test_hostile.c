@@ -78,6 +78,42 @@ static void peer_that_never_reads_its_answers_is_cut_off(void **state)
 	      2);
 }
 
+static void count_message(void *count, const struct shunt_am *message)
+{
+	++*(int *)count;
+}
+
+static void malformed_active_messages_reach_no_handler(void **state)
+{
+	static const struct {
+		union wire_message message;
+		uint32_t length;
+	} cases[] = {
+		{ { .am = { { WIRE_AM }, SHUNT_AM_HANDLERS, 0 } }, 24 },
+		{ { .am = { { WIRE_AM }, 0, 9 } }, 25 },
+		{ { .am = { { WIRE_AM }, 0, SHUNT_AM_HEADER_MAX + 8 } }, 1000 },
+		{ { .am = { { WIRE_AM }, 0, UINT32_MAX } }, 1000 },
+		{ { .announce = { { WIRE_AM_ANNOUNCE }, SHUNT_AM_HANDLERS, 1, { 1 } } }, 56 },
+		{ { .announce = { { WIRE_AM_ANNOUNCE }, 0, UINT64_MAX, { 1 } } }, 56 },
+		{ { .announce = { { WIRE_AM_ANNOUNCE }, 0, 1, { 1 } } }, 1000 },
+	};
+	uint64_t words[128] = {};
+	struct pair pair;
+	int handled = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		pair_open(&pair, NULL);
+		assert_ok(shunt_am_register(pair.b.worker, 0, count_message, &handled));
+		memcpy(words, &cases[i].message, sizeof(cases[i].message));
+		assert_true(
+			inject(pair.a.peer, cases[i].message.header.type, words, cases[i].length));
+		assert_result(pair_await_change(&pair, pair.b.peer, 0), -EPROTO);
+		assert_error_names("active message");
+		pair_close(&pair);
+	}
+	assert_int_equal(handled, 0);
+}
+
 /* Mostly values that mean something to the victim: ids, tags, lengths and offsets. */
 static uint64_t likely_word(uint64_t *seed)
 {
@@ -160,6 +196,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(wrong_secret_is_turned_away),
 		cmocka_unit_test(peer_that_ignores_its_credit_is_cut_off),
 		cmocka_unit_test(peer_that_never_reads_its_answers_is_cut_off),
+		cmocka_unit_test(malformed_active_messages_reach_no_handler),
 		cmocka_unit_test(random_messages_end_in_errors_and_stay_within_the_buffers),
 	};
 
