@@ -76,7 +76,7 @@ install: $(LIBSHUNT) $(PLUGINS) $(TOOLS)
 	@[ -n "$(DESTDIR)" ] || echo "Programs find it after ldconfig, or by an rpath of $(PREFIX)/lib."
 
 PACKAGES := gcc libc6-dev libcmocka-dev libibverbs-dev linux-libc-dev make
-CI_PACKAGES := clang-format clang-tidy g++ pyflakes3 python3 shellcheck util-linux
+CI_PACKAGES += clang-format clang-tidy g++ pyflakes3 python3 shellcheck util-linux
 
 deps:
 	@tools/install-packages $(PACKAGES)
@@ -104,6 +104,7 @@ More tests
   check-vm    $(VM_CHECKS)
   check-long  check-long-host and check-long-vm: check and check-vm at full counts and sizes
   check-gpu   run the GPU tests, on a real GPU
+  check-torchrun   run jobs under the torchrun on PATH, as check-gpu does
   lint        lint-format, lint-tidy, lint-scripts and lint-kernel
   ci          check-all and lint, side by side
   format      apply clang-format

@@ -5,7 +5,7 @@ SONAME := libshunt.so.0
 LIBSHUNT := $(O)/lib/libshunt.so
 
 RING_SOURCES := $(wildcard lib/hca/common/ring*.c)
-LIB_SOURCES := $(wildcard $(patsubst %,lib/%/*.c,util link broker memory verbs transport)) \
+LIB_SOURCES := $(wildcard $(patsubst %,lib/%/*.c,util link broker memory verbs transport job)) \
 	$(filter-out $(RING_SOURCES),$(wildcard lib/hca/common/*.c))
 
 # The plug-ins that need libibverbs, with the calls of rdma-core 35.

@@ -32,4 +32,8 @@ void connect_hang_up(struct shunt_peer *peer);
 /* Makes a peer's text safe to print. */
 const char *tame_text(char *text, size_t size);
 
+/* lookup.c. Returns 1 if the user has given a secret or waived it, and 0 if not. */
+int read_secret(const struct shunt_context *context, const struct shunt_secret_attr *given,
+		uint8_t secret[LINK_SECRET_BYTES]);
+
 #endif

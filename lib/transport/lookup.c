@@ -48,9 +48,8 @@ static int read_secret_file(const char *path, uint8_t *secret)
 	return result;
 }
 
-/* Returns 1 if the user has given a secret or waived it, and 0 if not. */
-static int read_secret(const struct shunt_context *context, const struct shunt_secret_attr *given,
-		       uint8_t secret[LINK_SECRET_BYTES])
+int read_secret(const struct shunt_context *context, const struct shunt_secret_attr *given,
+		uint8_t secret[LINK_SECRET_BYTES])
 {
 	struct shunt_secret_attr attr;
 	int error = sized_read(&attr, sizeof(attr), given, "shunt_secret_attr");

@@ -39,4 +39,4 @@ gpu-tests: $(GPU_TESTS) $(NVCC_TESTS) $(if $(HAVE_NVCC),$(O)/obj/tests/gpu/api_m
 	$(if $(HAVE_NVCC),,@echo "No $(NVCC): left out the kernel tests and the cuda.h check.")
 
 check-gpu: gpu-tests
-	@tests/gpu/run $(O) $(NVCC_TESTS) $(GPU_TESTS)
+	@tests/gpu/run $(O) $(GPU_SCRIPTS) $(NVCC_TESTS) $(GPU_TESTS)
