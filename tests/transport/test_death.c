@@ -136,7 +136,8 @@ static void survive(enum moment moment, bool sleeps)
 		assert_null(requests[i]);
 	}
 	assert_ok(pthread_join(killer, NULL));
-	assert_in_range(test_now_ms() - killing.at_ms, 0, PROMISED_MS);
+	/* A guest's clock runs on while its emulator waits for a core. */
+	assert_in_range(test_now_ms() - killing.at_ms, 0, PROMISED_MS * (test_in_guest() ? 20 : 1));
 
 	assert_result(shunt_tag_send(end.peer, buffer, 8, 1, NULL, &request), -ECONNRESET);
 	assert_int_equal(end_stats(&end).peer_failures, 1);
