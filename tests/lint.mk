@@ -31,10 +31,13 @@ lint-tidy:
 	+@$(SIDE_BY_SIDE) -s $(USER_C_FILES:%.c=$(O)/obj/%.tidy)
 
 TIDY_CPPFLAGS = $(SHUNT_CPPFLAGS) -Ilib -Itests -Itools $(CPPFLAGS)
+# The analyser's steps for one function: a third of its default, to keep CI short.
+TIDY_STEPS ?= 75000
 
 # Marks a file as clean until it, or a header, changes.
 # Without carets, clang-tidy does not count aloud the warnings that it hid in system headers.
 $(O)/obj/%.tidy: %.c .clang-tidy
 	@mkdir -p $(@D) && $(CC) $(TIDY_CPPFLAGS) -MM -MP -MT $@ -MF $@.d $<
-	@clang-tidy --quiet $< -- -std=gnu11 -fno-caret-diagnostics $(TIDY_CPPFLAGS)
+	@clang-tidy --quiet $< -- -std=gnu11 -fno-caret-diagnostics $(TIDY_CPPFLAGS) \
+		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STEPS)
 	@touch $@

@@ -108,6 +108,8 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 		return error;
 	if (!handle)
 		return fail(-EINVAL, "the place for the new request is NULL");
+	/* Only an empty message lacks one. */
+	buffer = buffer ?: "";
 	/* A program that only sends must still hear of its peer's death, and of its credit. */
 	now = clock_coarse_ns();
 	worker_tick(peer->worker);

@@ -34,7 +34,13 @@ static inline void list_add_tail(struct list_head *entry, struct list_head *head
 #ifdef __clang_analyzer__
 /* The analyser cannot know that an entry's neighbour is the head, and would find it again there. */
 void list_del(struct list_head *entry);
+struct list_head *list_first(const struct list_head *head);
 #else
+static inline struct list_head *list_first(const struct list_head *head)
+{
+	return head->next;
+}
+
 static inline void list_del(struct list_head *entry)
 {
 	struct list_head *next = entry->next, *prev = entry->prev;
@@ -69,7 +75,7 @@ static inline void list_splice_tail_init(struct list_head *from, struct list_hea
 	list_init(from);
 }
 
-#define list_first_entry(head, type, member) container_of((head)->next, type, member)
+#define list_first_entry(head, type, member) container_of(list_first(head), type, member)
 #define list_next_entry(pos, member) container_of((pos)->member.next, __typeof__(*(pos)), member)
 
 #define list_for_each_entry(pos, head, member)                                                     \

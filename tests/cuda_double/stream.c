@@ -68,8 +68,6 @@ static void run_op(const struct stream *stream, const struct op *op)
 		driver_fault = CUDA_FIRST_FAULT;
 }
 
-/* The analyser does not follow list_del(), and takes the next first entry for the freed one. */
-/* NOLINTBEGIN(clang-analyzer-unix.Malloc) */
 static bool step_streams(void)
 {
 	struct stream *stream;
@@ -89,7 +87,6 @@ static bool step_streams(void)
 	}
 	return moved;
 }
-/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 static void *run_engine(void *unused)
 {

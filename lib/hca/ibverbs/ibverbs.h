@@ -121,7 +121,7 @@ static inline void unlock_device(struct shunt_hca **hca)
 	pthread_mutex_lock(&locked->lock)
 
 /* cq.c */
-int cq_create(struct shunt_hca *hca, uint32_t depth, struct shunt_hca_cq **cq);
+int cq_create(struct shunt_hca *hca, uint32_t depth, struct shunt_hca_cq **result);
 void cq_destroy(struct shunt_hca_cq *cq);
 int cq_poll(struct shunt_hca_cq *cq, struct shunt_wc *wc, int max);
 int cq_fd(struct shunt_hca_cq *cq);
@@ -149,12 +149,12 @@ int qp_abort(struct shunt_hca_work_qp *qp);
 
 /* qp.c */
 int qp_create(struct shunt_hca_pd *pd, const struct shunt_hca_qp_attr *attr,
-	      struct shunt_hca_work_qp **qp);
+	      struct shunt_hca_work_qp **result);
 void qp_destroy(struct shunt_hca_work_qp *qp);
 void qp_address(struct shunt_hca_work_qp *qp, struct shunt_qp_address *address);
 int qp_connect(struct shunt_hca_work_qp *qp, const struct shunt_qp_address *address);
 int srq_create(struct shunt_hca_pd *pd, uint32_t depth, uint32_t max_sge,
-	       struct shunt_hca_srq **srq);
+	       struct shunt_hca_srq **result);
 void srq_destroy(struct shunt_hca_srq *srq);
 
 /* post.c */

@@ -159,7 +159,7 @@ static inline void tcp_tell(struct tcp_qp *qp)
 /* Takes `fd`, which may be an error, and watches it. */
 int tcp_socket_open(struct shunt_hca_worker *worker, int fd, uint32_t events,
 		    void (*ready)(struct tcp_socket *socket, uint32_t events),
-		    struct tcp_socket **socket);
+		    struct tcp_socket **opened);
 void tcp_socket_watch(struct tcp_socket *socket, uint32_t events);
 void tcp_socket_close(struct tcp_socket *socket);
 void tcp_sockets_close(struct list_head *sockets);

@@ -82,7 +82,7 @@ static inline bool gid_is_ipv4(const uint8_t gid[16])
 }
 
 /* options.c */
-int nic_read_options(const struct shunt_net_settings *settings, struct nic_options *options);
+int nic_read_options(const struct shunt_net_settings *settings, struct nic_options *result);
 
 /* port.c */
 /* Fails unless the port can take a new QP. */
@@ -113,11 +113,11 @@ void nic_channel_close(struct ibv_comp_channel *channel);
 /* Fails with "cannot <what>", and the state of RLIMIT_MEMLOCK if that may be why. */
 int nic_fail_pinning(int error, const char *what, uint64_t bytes);
 uint32_t nic_memory_kinds(struct ibv_pd *pd);
-int nic_pd_create(struct shunt_hca *hca, struct shunt_hca_pd **pd);
+int nic_pd_create(struct shunt_hca *hca, struct shunt_hca_pd **result);
 void nic_pd_destroy(struct shunt_hca_pd *pd);
 int nic_mr_register(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr *attr,
-		    struct shunt_hca_mr **mr);
-void nic_mr_deregister(struct shunt_hca_mr *mr);
+		    struct shunt_hca_mr **result);
+void nic_mr_deregister(struct shunt_hca_mr *keys);
 
 /* connect.c */
 /* Our end of a connection. It is fixed when the QP is made, since the peer may have been told. */
