@@ -84,6 +84,11 @@ struct accelerator {
 	 * and does nothing, if the context is not prepared or the copy is too long.
 	 */
 	bool (*stream_copy_and_store)(void *context, void *stream, const struct short_copy *copy);
+	/* Whether the context is prepared. Only then may the next be called. */
+	bool (*has_kernels)(const void *context);
+	/* Makes all the copies of a table in device memory, `bytes` in all, in any order. */
+	int (*stream_copy_table)(void *context, void *stream, const struct gpu_copy *table,
+				 uint32_t count, uint64_t bytes);
 	int (*stream_test)(void *context, void *stream);
 	int (*stream_wait)(void *context, void *stream);
 

@@ -46,7 +46,7 @@ static inline int cuda_errno(int result)
 /* The GPU's primary context, which is held until close_all(). */
 int cuda_primary_context(int gpu, void **context);
 
-/* Forgets which contexts have the kernel. */
+/* Forgets which contexts have the kernels. */
 void cuda_unprepare(void);
 
 /* The operations of the same names in struct accelerator. */
@@ -66,6 +66,9 @@ void cuda_stream_destroy(void *context, void *stream);
 int cuda_stream_copy(void *context, void *stream, void *to, const void *from, size_t length);
 int cuda_stream_store(void *context, void *stream, uint64_t *word, uint64_t value);
 bool cuda_stream_copy_and_store(void *context, void *stream, const struct short_copy *copy);
+bool cuda_has_kernels(const void *context);
+int cuda_stream_copy_table(void *context, void *stream, const struct gpu_copy *table,
+			   uint32_t count, uint64_t bytes);
 int cuda_stream_test(void *context, void *stream);
 int cuda_stream_wait(void *context, void *stream);
 int cuda_event_create(void *context, void **event);

@@ -1,50 +1,32 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * CUDA's accelerator table: a kernel that makes a short copy and announces its end, which saves a
- * sixth of a small message's time.
+ * CUDA's accelerator table: its kernels. One makes a short copy and announces its end, which saves
+ * a sixth of a small message's time. The other makes a whole table of copies.
  *
  * Loading a kernel waits for all the work in its context, and that work may be waiting for us. So
- * it is loaded in set-up or not at all.
+ * they are loaded in set-up or not at all.
  */
 #include "memory/cuda.h"
+#include "memory/cuda_ptx.h"
 
 #define MAX_THREADS 1024
+#define WARP_THREADS 32
+#define MAX_TABLE_THREADS 256
+/* What a thread of the table's kernel moves in one step. */
+#define THREAD_BYTES 64
 #define MAX_PREPARED 64
 
-/* Each thread moves one unit of 1 or 8 bytes. The fence pairs with the queue's load of the word. */
-static const char code[] =
-	".version 6.0\n"
-	".target sm_70\n"
-	".address_size 64\n"
-	".visible .entry shunt_copy_and_store(.param .u64 to, .param .u64 from,\n"
-	"  .param .u64 word, .param .u64 value, .param .u32 unit)\n"
-	"{\n"
-	"  .reg .u64 %to, %from, %word, %data;\n"
-	"  .reg .u32 %thread, %unit, %byte;\n"
-	"  .reg .pred %wide, %other;\n"
-	"  ld.param.u64 %to, [to];\n"
-	"  ld.param.u64 %from, [from];\n"
-	"  ld.param.u32 %unit, [unit];\n"
-	"  mov.u32 %thread, %tid.x;\n"
-	"  mad.wide.u32 %to, %thread, %unit, %to;\n"
-	"  mad.wide.u32 %from, %thread, %unit, %from;\n"
-	"  setp.eq.u32 %wide, %unit, 8;\n"
-	"  @%wide ld.global.u64 %data, [%from];\n"
-	"  @%wide st.global.u64 [%to], %data;\n"
-	"  @!%wide ld.global.u8 %byte, [%from];\n"
-	"  @!%wide st.global.u8 [%to], %byte;\n"
-	"  bar.sync 0;\n"
-	"  setp.ne.u32 %other, %thread, 0;\n"
-	"  @%other ret;\n"
-	"  ld.param.u64 %word, [word];\n"
-	"  ld.param.u64 %data, [value];\n"
-	"  st.release.sys.global.u64 [%word], %data;\n"
-	"  ret;\n"
-	"}\n";
+_Static_assert(sizeof(struct gpu_copy) == 24, "the kernel knows its layout");
 
-/* It belongs to no context, so it stays valid whatever becomes of them. */
-static void *kernel;
-/* The contexts that have it loaded; the first NULL ends them. Read without a lock. */
+enum {
+	COPY_AND_STORE,
+	COPY_TABLE,
+	NR_KERNELS
+};
+
+/* They belong to no context, so they stay valid whatever becomes of those. */
+static void *library, *kernels[NR_KERNELS];
+/* The contexts that have them loaded; the first NULL ends them. Read without a lock. */
 static void *prepared[MAX_PREPARED];
 
 /* Its place in `prepared`, or else the first free one, or else NULL. */
@@ -59,15 +41,28 @@ static void **find_slot(const void *context)
 	return NULL;
 }
 
-static int load_kernel(void)
+bool cuda_has_kernels(const void *context)
 {
-	void *library, *function;
+	void **slot = find_slot(context);
+
+	return slot && load_acquire(slot) == context;
+}
+
+static int load_kernels(void)
+{
+	static const char *const names[] = { "shunt_copy_and_store", "shunt_copy_table" };
+	void *function;
 	int result = 0;
 
-	if (!kernel)
-		result = cuda.cuLibraryLoadData(&library, code, NULL, NULL, 0, NULL, NULL, 0) ?:
-				 cuda.cuLibraryGetKernel(&kernel, library, "shunt_copy_and_store");
-	return result ?: cuda.cuKernelGetFunction(&function, kernel);
+	if (!library)
+		result = cuda.cuLibraryLoadData(&library, cuda_ptx, NULL, NULL, 0, NULL, NULL, 0);
+	for (int i = 0; i < NR_KERNELS && !result; i++) {
+		if (!kernels[i])
+			result = cuda.cuLibraryGetKernel(&kernels[i], library, names[i]);
+		if (!result)
+			result = cuda.cuKernelGetFunction(&function, kernels[i]);
+	}
+	return result;
 }
 
 void cuda_prepare(void)
@@ -80,10 +75,11 @@ void cuda_prepare(void)
 	slot = find_slot(context);
 	if (!slot || *slot)
 		return;
-	result = cuda_in(context, load_kernel());
+	result = cuda_in(context, load_kernels());
 	if (result)
-		log_info("short GPU copies will be slower, since their kernel does not load: %s",
-			 cuda_describe(result));
+		log_info(
+			"short and batched GPU copies will be slower, since their kernels do not load: %s",
+			cuda_describe(result));
 	else
 		store_release(slot, context);
 }
@@ -100,10 +96,21 @@ bool cuda_stream_copy_and_store(void *context, void *stream, const struct short_
 	uint32_t unit = ((uintptr_t)copy->to | (uintptr_t)copy->from | copy->length) % 8 ? 1 : 8;
 	void *arguments[] = { &given.to, &given.from, &given.word, &given.value, &unit };
 	size_t threads = copy->length / unit;
-	void **slot = find_slot(context);
 
-	if (!threads || threads > MAX_THREADS || !slot || load_acquire(slot) != context)
+	if (!threads || threads > MAX_THREADS || !cuda_has_kernels(context))
 		return false;
-	return !cuda_in(context, cuda.cuLaunchKernel(kernel, 1, 1, 1, threads, 1, 1, 0, stream,
-						     arguments, NULL));
+	return !cuda_in(context, cuda.cuLaunchKernel(kernels[COPY_AND_STORE], 1, 1, 1, threads, 1,
+						     1, 0, stream, arguments, NULL));
+}
+
+int cuda_stream_copy_table(void *context, void *stream, const struct gpu_copy *table,
+			   uint32_t count, uint64_t bytes)
+{
+	uint64_t threads = align_up(bytes / count / THREAD_BYTES + 1, WARP_THREADS);
+	void *arguments[] = { &table };
+	int result = cuda_in(context, cuda.cuLaunchKernel(kernels[COPY_TABLE], count, 1, 1,
+							  min_u64(threads, MAX_TABLE_THREADS), 1, 1,
+							  0, stream, arguments, NULL));
+
+	return cuda_check(result, "cannot launch the kernel for %u copies", count);
 }

@@ -21,6 +21,7 @@
 #define MARK_COUNT 64
 #define SLAB_COUNT 8
 #define SLAB_BYTES (2 * GPU_UPLOAD_MAX_BYTES)
+#define TABLE_BYTES (GPU_TABLE_MAX_LINES * sizeof(struct gpu_copy))
 
 /* An event that follows the copy with this ticket. */
 struct mark {
@@ -51,6 +52,18 @@ struct uploads {
 	char *limit;
 };
 
+/*
+ * Tables of copies wait in two pinned halves, which are filled in turn. Each is uploaded just ahead
+ * of its kernel, whose threads would otherwise all wait for the bus.
+ */
+struct tables {
+	struct gpu_copy *halves, *on_gpu;
+	/* The last ticket that reads each. */
+	uint64_t half_ticket[2];
+	unsigned int half;
+	uint32_t lines_used;
+};
+
 /* Tickets that have failed. */
 struct failure {
 	uint64_t first, last;
@@ -72,6 +85,7 @@ struct gpu_queue {
 	struct mark marks[MARK_COUNT];
 	struct pinned_block *pinned;
 	struct uploads uploads;
+	struct tables tables;
 	struct failure failure;
 };
 
@@ -421,5 +435,60 @@ int gpu_queue_upload(struct gpu_queue *queue, void *to, const void *from, size_t
 	uploads->length += length;
 	uploads->slab_ticket[uploads->slab] = ++queue->issued;
 	*ticket = queue->issued;
+	return 0;
+}
+
+static struct gpu_copy *next_table(const struct tables *tables)
+{
+	return tables->halves + tables->half * GPU_TABLE_MAX_LINES + tables->lines_used;
+}
+
+int gpu_queue_reserve_table(struct gpu_queue *queue, uint32_t count, struct gpu_copy **table)
+{
+	struct tables *tables = &queue->tables;
+	int error = 0;
+
+	if (!accelerator->has_kernels(queue->place.context))
+		return fail(-ENOTSUP, "Shunt's kernels are not loaded on GPU %d", queue->place.gpu);
+	if (!tables->halves)
+		error = pinned_alloc(queue, 2 * TABLE_BYTES, (void **)&tables->halves);
+	if (!error && !tables->on_gpu)
+		error = gpu_staging_alloc(queue, SHUNT_MEMORY_DEVICE, TABLE_BYTES,
+					  (void **)&tables->on_gpu);
+	if (error)
+		return error;
+	/* Starting over whenever the GPU has caught up keeps the table in the CPU's cache. */
+	if (tables->half_ticket[tables->half] <= queue->done)
+		tables->lines_used = 0;
+	if (count > GPU_TABLE_MAX_LINES - tables->lines_used) {
+		if (gpu_queue_test(queue, tables->half_ticket[!tables->half]) == -EINPROGRESS)
+			return -EAGAIN;
+		tables->half = !tables->half;
+		tables->lines_used = 0;
+	}
+	*table = next_table(tables);
+	return 0;
+}
+
+int gpu_queue_copy_table(struct gpu_queue *queue, uint32_t count, uint64_t bytes, uint64_t *ticket)
+{
+	struct tables *tables = &queue->tables;
+	void *context = queue->place.context;
+	int error;
+
+	start_uploads(queue);
+	error = accelerator->stream_copy(context, queue->stream, tables->on_gpu, next_table(tables),
+					 count * sizeof(struct gpu_copy));
+	if (error)
+		return error;
+	tables->lines_used += count;
+	tables->half_ticket[tables->half] = ++queue->issued;
+	error = accelerator->stream_copy_table(context, queue->stream, tables->on_gpu, count,
+					       bytes);
+	if (error)
+		return error;
+	*ticket = queue->issued;
+	if (bytes >= LONG_COPY_BYTES)
+		add_mark(queue);
 	return 0;
 }

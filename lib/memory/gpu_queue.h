@@ -39,6 +39,18 @@ int gpu_queue_download(struct gpu_queue *queue, void *to, const void *from, size
 int gpu_queue_upload(struct gpu_queue *queue, void *to, const void *from, size_t length,
 		     uint64_t *ticket);
 
+/* A longer copy should take several lines of a table, so that all of the GPU works on it. */
+#define GPU_TABLE_LINE_BYTES (32 * KIB)
+#define GPU_TABLE_MAX_LINES (256 * KIB)
+
+/*
+ * Room for a table of `count` copies, until the queue's next call. -EAGAIN until there is room, and
+ * -ENOTSUP if memory_prepare_gpu() has not prepared the context.
+ */
+int gpu_queue_reserve_table(struct gpu_queue *queue, uint32_t count, struct gpu_copy **table);
+/* Starts one kernel for its first `count` lines, at least one, which have `bytes` in all. */
+int gpu_queue_copy_table(struct gpu_queue *queue, uint32_t count, uint64_t bytes, uint64_t *ticket);
+
 /* 0 once any later kernel would see the ticket's data, -EINPROGRESS before, or an error. */
 int gpu_queue_test(struct gpu_queue *queue, uint64_t ticket);
 

@@ -27,12 +27,19 @@ static inline bool memory_on_gpu(const struct memory_place *place)
 	return place->kind >= SHUNT_MEMORY_DEVICE;
 }
 
+/* One line of a table of copies between GPU buffers. */
+struct gpu_copy {
+	void *to;
+	const void *from;
+	uint64_t length;
+};
+
 /* Loads the GPU driver if there is one, without initialising it. Each context calls these. */
 void memory_attach(void);
 void memory_detach(void);
 
 /*
- * Loads the kernel for short copies into the calling thread's GPU context, if it has one. The
+ * Loads the kernels for copies into the calling thread's GPU context, if it has one. The
  * first time, the driver makes that wait for the context's work, so it belongs in set-up.
  */
 void memory_prepare_gpu(void);

@@ -13,6 +13,8 @@
 
 enum op_kind {
 	OP_COPY,
+	/* `value` lines of three words, at `from`: to, from and length. */
+	OP_TABLE,
 	OP_STORE,
 	OP_WAIT_WORD,
 	OP_WAIT_STREAM
@@ -55,17 +57,36 @@ static bool op_ready(const struct op *op)
 	return op->kind != OP_WAIT_STREAM || op->other->done >= op->value;
 }
 
+static void copy_or_fault(const struct stream *stream, uint64_t to, uint64_t from, size_t length)
+{
+	if (memory_reachable(stream->context, to, length, false) &&
+	    memory_reachable(stream->context, from, length, false))
+		memory_copy(to, from, length);
+	else
+		driver_fault = CUDA_FIRST_FAULT;
+}
+
+/* Last to first, since a GPU promises no order. */
+static void run_table(const struct stream *stream, uint64_t table, uint64_t count)
+{
+	uint64_t line[3];
+
+	if (!memory_reachable(stream->context, table, count * sizeof(line), false))
+		driver_fault = CUDA_FIRST_FAULT;
+	while (count-- && !driver_fault) {
+		memory_copy((uintptr_t)line, table + count * sizeof(line), sizeof(line));
+		copy_or_fault(stream, line[0], line[1], line[2]);
+	}
+}
+
 static void run_op(const struct stream *stream, const struct op *op)
 {
 	if (op->kind == OP_STORE)
 		store_release((uint64_t *)op->to, op->value);
-	if (op->kind != OP_COPY)
-		return;
-	if (memory_reachable(stream->context, op->to, op->value, false) &&
-	    memory_reachable(stream->context, op->from, op->value, false))
-		memory_copy(op->to, op->from, op->value);
-	else
-		driver_fault = CUDA_FIRST_FAULT;
+	else if (op->kind == OP_COPY)
+		copy_or_fault(stream, op->to, op->from, op->value);
+	else if (op->kind == OP_TABLE)
+		run_table(stream, op->from, op->value);
 }
 
 static bool step_streams(void)
@@ -285,27 +306,39 @@ int cuKernelGetFunction(void **function, void *kernel)
 	return 0;
 }
 
-/* Every kernel is Shunt's: copy_and_store(to, from, word, value, unit), a thread for each unit. */
+/* copy_and_store(to, from, word, value, unit), with a thread for each unit. */
+static int launch_short_copy(void *stream, unsigned int threads, void **arguments)
+{
+	const uint64_t *to = arguments[0], *from = arguments[1], *word = arguments[2];
+	const uint64_t *value = arguments[3], unit = *(uint32_t *)arguments[4];
+	struct op copy = { .kind = OP_COPY, .to = *to, .from = *from, .value = threads * unit };
+	struct op store = { .kind = OP_STORE, .to = *word, .value = *value };
+
+	if ((*to | *from) % unit)
+		driver_fault = CUDA_FIRST_FAULT;
+	return enqueue(stream, copy) ?: enqueue(stream, store);
+}
+
+/* Every kernel is Shunt's, and its handle is its name in the PTX. */
 int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsigned int grid_z,
 		   unsigned int block_x, unsigned int block_y, unsigned int block_z,
 		   unsigned int shared_bytes, void *stream, void **arguments, void **extra)
 {
-	const uint64_t *to = arguments[0], *from = arguments[1], *word = arguments[2];
-	const uint64_t *value = arguments[3], unit = *(uint32_t *)arguments[4];
-	struct op copy = { .kind = OP_COPY, .to = *to, .from = *from, .value = block_x * unit };
-	struct op store = { .kind = OP_STORE, .to = *word, .value = *value };
+	static const char table_kernel[] = "shunt_copy_table";
 
 	ENTER(NEEDS_CONTEXT);
 	/* The driver would load it now, and block. */
 	if (!current_context()->has_kernel)
 		abort();
-	if (!block_x || block_x > MAX_BLOCK_THREADS)
+	if (!grid_x || !block_x || block_x > MAX_BLOCK_THREADS)
 		return CUDA_INVALID_VALUE;
-	if ((*to | *from) % unit)
-		driver_fault = CUDA_FIRST_FAULT;
 	WRITE_ONCE(copy_count, copy_count + 1);
 	WRITE_ONCE(launch_count, launch_count + 1);
-	return enqueue(stream, copy) ?: enqueue(stream, store);
+	if (strncmp(kernel, table_kernel, strlen(table_kernel)) != 0)
+		return launch_short_copy(stream, block_x, arguments);
+	return enqueue(stream, (struct op){ .kind = OP_TABLE,
+					    .from = *(uint64_t *)arguments[0],
+					    .value = grid_x });
 }
 
 int cuStreamWaitEvent(void *stream, void *event, unsigned int flags)

@@ -31,11 +31,18 @@ $(O)/obj/tests/gpu/api_matches.o: tests/gpu/api_matches.cc lib/memory/cuda_api.h
 		tests/cuda_double/api.h
 	$(call quiet,NVCC) $(NVCC) -std=c++17 -Itests -Ilib -c $< -o $@
 
+# The driver compiles the kernels only on a machine with a GPU, so assemble them here too.
+$(O)/obj/tests/gpu/kernels.cubin: tests/gpu/print_ptx.c lib/memory/cuda_ptx.h
+	$(call quiet,CC) $(CC) -Ilib $< -o $(@D)/print_ptx
+	@$(@D)/print_ptx > $(@:.cubin=.ptx)
+	$(call quiet,NVCC) $(NVCC) -cubin $(@:.cubin=.ptx) -o $@
+
 TESTS += $(GPU_TESTS)
 tests: $(GPU_TESTS)
 
 .PHONY: gpu-tests check-gpu
-gpu-tests: $(GPU_TESTS) $(NVCC_TESTS) $(if $(HAVE_NVCC),$(O)/obj/tests/gpu/api_matches.o)
+gpu-tests: $(GPU_TESTS) $(NVCC_TESTS) \
+		$(if $(HAVE_NVCC),$(addprefix $(O)/obj/tests/gpu/,api_matches.o kernels.cubin))
 	$(if $(HAVE_NVCC),,@echo "No $(NVCC): left out the kernel tests and the cuda.h check.")
 
 check-gpu: gpu-tests

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* lib/memory on a GPU: copies, uploads and fences. */
+#include <stdlib.h>
+
 #include "gpu/driver.h"
 #include "gpu/runner.h"
 #include "memory/gpu_queue.h"
@@ -214,12 +216,72 @@ static void a_fence_outlasts_the_reuse_of_its_event(int rank, int socket)
 	gpu_fence_destroy(fence);
 }
 
+/* Each line has a slot of its own. Runs the table, and does the same to `expected`. */
+static uint64_t start_table(struct gpu_queue *queue, const struct buffer *buffers, char *expected,
+			    const char *source, uint32_t count, uint64_t seed)
+{
+	const size_t slot = buffers[0].length / count / 16 * 16;
+	uint64_t bytes = 0, ticket;
+	struct gpu_copy *table;
+	int error;
+
+	while ((error = gpu_queue_reserve_table(queue, count, &table)) == -EAGAIN)
+		test_sleep_us(10);
+	require(!error);
+	for (uint32_t i = 0; i < count; i++) {
+		size_t unit = 1 << test_random(&seed) % 5,
+		       length = test_random(&seed) % (slot - 15);
+		size_t from =
+			test_random(&seed) % count * slot + test_random(&seed) % 16 / unit * unit;
+		size_t to = i * slot + test_random(&seed) % 16 / unit * unit;
+
+		table[i] = (struct gpu_copy){ buffers[1].at + to, buffers[0].at + from, length };
+		memcpy(expected + to, source + from, length);
+		bytes += length;
+	}
+	require(!gpu_queue_copy_table(queue, count, bytes, &ticket));
+	return ticket;
+}
+
+static void tables_of_any_alignment_are_exact(int rank, int socket)
+{
+	/* The long ones fill both halves, and wait for the first to be free again. */
+	static const uint32_t counts[] = { 1, 140000, 300, 140000, 5000, 140000, 200 };
+	const size_t length = 8 * MIB;
+	char *source = malloc(length), *expected = malloc(length), *found = malloc(length);
+	struct buffer buffers[2];
+	struct gpu_queue *queue;
+	struct gpu_copy *table;
+	uint64_t ticket = 0;
+
+	start();
+	for (int i = 0; i < 2; i++) {
+		buffers[i] = buffer_create(NULL, BUFFER_CUDA_MALLOC, length);
+		buffer_fill(&buffers[i], 0, length, i);
+		pattern_fill(i ? expected : source, length, i);
+	}
+	queue = queue_for(&buffers[1]);
+	require_error(gpu_queue_reserve_table(queue, 1, &table), -ENOTSUP, "not loaded");
+	memory_prepare_gpu();
+	for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
+		ticket = start_table(queue, buffers, expected, source, counts[i], i << 32);
+	require(!finish(queue, ticket));
+	require(!cu.cuMemcpy((uintptr_t)found, (uintptr_t)buffers[1].at, length));
+	require(!memcmp(found, expected, length));
+	require(driver_is_real || controls->launches() == ARRAY_SIZE(counts));
+	gpu_queues_destroy(queues);
+	free(source);
+	free(expected);
+	free(found);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct gpu_test tests[] = {
 		GPU_TEST(copies_finish_in_order, 0),
 		GPU_TEST(short_copies_of_any_alignment_are_exact, 0),
 		GPU_TEST(copies_finish_in_order_with_the_kernel, 0),
+		GPU_TEST(tables_of_any_alignment_are_exact, 0),
 		GPU_TEST(copies_finish_where_streams_cannot_store, TEST_DOUBLE_ONLY),
 		GPU_TEST(uploads_land_in_allocations_that_touch, 0),
 		GPU_TEST(uploads_are_joined_and_bounded, TEST_DOUBLE_ONLY),
