@@ -225,7 +225,8 @@ SHUNT_API int shunt_connect_host(struct shunt_worker *worker, const char *host_p
 
 /*
  * 0 when connected, -EINPROGRESS while connecting, -ENOTCONN once the peer has closed,
- * -ECONNRESET if it died, or the error that broke the connection.
+ * -ECONNRESET if it died, -EHOSTUNREACH if its host fell silent, or the error that broke the
+ * connection.
  */
 SHUNT_API int shunt_peer_status(struct shunt_peer *peer);
 

@@ -65,7 +65,7 @@ int local_dial(const struct shunt_net_settings *settings,
 	if (errno == ECONNREFUSED || errno == ENOENT)
 		error = fail(
 			-ECONNREFUSED,
-			"nobody listens at this address: its owner has gone, or is on another host or in another network namespace");
+			"nobody listens at this address: its owner has gone, or is on a host or in a container that neither SHUNT_SOCKET_DIR nor a network reaches (see SHUNT_NICS and SHUNT_PLUGINS at both ends)");
 	else
 		error = fail_errno("cannot connect to a Unix socket");
 	fd_close(fd);

@@ -93,8 +93,7 @@ static int dial_over_tcp(struct shunt_peer *peer)
 
 		if (!inet_route_source(ip, &source))
 			continue;
-		/* Two hosts' docker0 have one address; and were the peer here, we had reached it.
-		 */
+		/* Two hosts' docker0 have one address. A peer here would have answered already. */
 		if (!memcmp(&source, ip, sizeof(source)))
 			nr_ours++;
 		else if (may_send_from(worker->context, &source))
@@ -271,15 +270,20 @@ static int on_packet(struct shunt_peer *peer, union packet *packet, size_t lengt
 	return wiring_on_packet(peer, packet, length);
 }
 
+int connect_fail_for_silence(const struct shunt_peer *peer)
+{
+	return fail(
+		-EHOSTUNREACH,
+		"its host has been silent for SHUNT_PEER_TIMEOUT, %u s, or the network has failed",
+		peer->worker->context->settings->peer_timeout_s);
+}
+
 static int on_link_end(struct shunt_peer *peer, int error)
 {
 	if (error == -EPROTO)
 		return peer_violation(peer, "a packet that is too long");
 	if (error != -ECONNRESET)
-		return fail(
-			-EHOSTUNREACH,
-			"its host has been silent for SHUNT_PEER_TIMEOUT, %u s, or the network has failed (%s)",
-			peer->worker->context->settings->peer_timeout_s, error_describe(error));
+		return connect_fail_for_silence(peer);
 	if (has_yet_to_answer(peer))
 		return fail(
 			error,

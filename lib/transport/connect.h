@@ -36,4 +36,6 @@ const char *tame_text(char *text, size_t size);
 int read_secret(const struct shunt_context *context, const struct shunt_secret_attr *given,
 		uint8_t secret[LINK_SECRET_BYTES]);
 
+int connect_fail_for_silence(const struct shunt_peer *peer);
+
 #endif

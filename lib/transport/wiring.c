@@ -359,6 +359,8 @@ static void handle_broken_rail(struct shunt_peer *peer, int status)
 	}
 	if (status == -ECONNRESET)
 		error_set(status, "it died, or exited without closing the connection");
+	else if (status == -EHOSTUNREACH)
+		connect_fail_for_silence(peer);
 	else
 		error_set(status, "its QP on %s failed: %s", peer_device(peer)->info->name,
 			  error_describe(status));

@@ -169,6 +169,8 @@ static __cold void link_failed(struct soft_qp *qp, int error)
 {
 	if (error == -ECONNRESET || error == -ENOTCONN)
 		soft_qp_break(qp, -ECONNRESET, SHUNT_WC_PEER_GONE, SOFT_PEER_GONE_TEXT);
+	else if (error == -EHOSTUNREACH)
+		soft_qp_break(qp, error, SHUNT_WC_PEER_GONE, "the peer's host does not answer");
 	else
 		soft_qp_break(qp, error, SHUNT_WC_GENERAL, "its link has failed: %s",
 			      error_describe(error));

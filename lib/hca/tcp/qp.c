@@ -287,11 +287,12 @@ void tcp_check_silence(struct shunt_hca_worker *worker, uint64_t now)
 			list_del_init(&qp->unconfirmed);
 		} else if (is_silent(qp, now)) {
 			services->log(
-				SHUNT_LOG_WARN,
+				SHUNT_LOG_INFO,
 				"the host at %s has not answered within %u s (SHUNT_PEER_TIMEOUT)",
 				services->inet->format(&qp->remote.ips[0], text),
 				worker->hca->settings->peer_timeout_s);
 			/* What has arrived is still read, and then the end. */
+			qp->fell_silent = true;
 			shutdown(qp->socket->fd, SHUT_RDWR);
 			tcp_stop_sending(qp);
 			list_del_init(&qp->unconfirmed);

@@ -225,10 +225,13 @@ static __cold void input_ended(struct tcp_qp *qp, int error)
 	char text[SHUNT_IP_TEXT_BYTES];
 
 	if (error && error != ECONNRESET && error != EPIPE)
-		services->log(SHUNT_LOG_WARN, "the connection to %s has broken: %s%s",
+		services->log(SHUNT_LOG_INFO, "the connection to %s has broken: %s%s",
 			      services->inet->format(&qp->remote.ips[0], text), strerror(error),
 			      error == ETIMEDOUT ? " (SHUNT_PEER_TIMEOUT)" : "");
-	tcp_qp_end(qp, error == EFAULT || error == ENOMEM ? -error : -ECONNRESET);
+	if (qp->fell_silent || error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH)
+		tcp_qp_end(qp, -EHOSTUNREACH);
+	else
+		tcp_qp_end(qp, error == EFAULT || error == ENOMEM ? -error : -ECONNRESET);
 }
 
 /* Receives once: a read's bytes straight into its destination, and all else into the buffer. */

@@ -60,6 +60,8 @@ void tcp_stop_sending(struct tcp_qp *qp)
 
 static void break_stream(struct tcp_qp *qp)
 {
+	/* A socket tells its error only once. */
+	qp->fell_silent |= errno == ETIMEDOUT || errno == EHOSTUNREACH;
 	shutdown(qp->socket->fd, SHUT_RDWR);
 	tcp_stop_sending(qp);
 }

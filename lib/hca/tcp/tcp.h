@@ -92,6 +92,8 @@ struct tcp_qp {
 	struct tcp_socket *socket;
 	/* Poll has yet to tell of a new status, or of the end of a read. */
 	bool has_news;
+	/* We gave up on its host, so the end of the input is not the peer's doing. */
+	bool fell_silent;
 	struct list_head active, unconfirmed;
 	/* On the worker's unconnected or lingering QPs, if it is one. */
 	struct list_head node;
