@@ -7,7 +7,7 @@ CUDA_DOUBLE := $(O)/cuda-double/libcuda.so.1
 GPU_SUPPORT := $(call objects,tests/gpu/driver.c tests/gpu/runner.c) $(SUPPORT_OBJECTS)
 GPU_PAIR := $(call objects,tests/gpu/pair.c tests/gpu/transfer.c)
 # In the order of running: the last test of the last one kills a process.
-GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue transfers ordering)
+GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue containers transfers ordering)
 HAVE_NVCC := $(shell command -v $(NVCC))
 NVCC_TESTS := $(if $(HAVE_NVCC),$(O)/tests/gpu-runtime)
 
@@ -18,7 +18,7 @@ $(O)/tests/gpu-memory $(O)/tests/gpu-queue: $(O)/tests/gpu-%: $(O)/obj/tests/gpu
 		$(GPU_SUPPORT) $(MEMORY_OBJECTS) | $(CUDA_DOUBLE)
 	$(call quiet,LINK) $(LINK) $^ -ldl -o $@
 
-$(O)/tests/gpu-transfers $(O)/tests/gpu-ordering: $(O)/tests/gpu-%: $(O)/obj/tests/gpu/test_%.o \
+$(filter-out %-memory %-queue,$(GPU_TESTS)): $(O)/tests/gpu-%: $(O)/obj/tests/gpu/test_%.o \
 		$(GPU_SUPPORT) $(GPU_PAIR) $(LIBSHUNT) | $(CUDA_DOUBLE)
 	$(call quiet,LINK) $(LINK) $(filter %.o,$^) $(LINK_LIBSHUNT) -ldl -o $@
 

@@ -3,6 +3,7 @@
 #include "gpu/runner.h"
 
 #include <fnmatch.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #include "gpu/driver.h"
+#include "support/hosts.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -36,7 +38,8 @@ static void run_rank(int socket, void *arg)
 	require(driver_load());
 	job->test->body(job->rank, job->ends[job->rank]);
 #ifdef __SANITIZE_ADDRESS__
-	require(driver_is_real || !__lsan_do_recoverable_leak_check());
+	require(driver_is_real || job->test->flags & TEST_CONTAINERS ||
+		!__lsan_do_recoverable_leak_check());
 #endif
 }
 
@@ -80,6 +83,18 @@ static void look_for_gpu(int socket, void *unused)
 		_exit(GPU_UNDER_MPS);
 }
 
+static void try_unsharing(int socket, void *unused)
+{
+	_exit(!unshare_somehow(CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNET));
+}
+
+static bool may_make_containers(void)
+{
+	struct child scout = child_start(try_unsharing, NULL);
+
+	return !child_finish(&scout);
+}
+
 static const char *reason_to_skip(const struct gpu_test *test, int state)
 {
 	if (driver_is_real && test->flags & TEST_DOUBLE_ONLY)
@@ -88,6 +103,8 @@ static const char *reason_to_skip(const struct gpu_test *test, int state)
 		return "it needs a GPU; run `make check-gpu`";
 	if (state == GPU_UNDER_MPS && test->flags & TEST_KILLS)
 		return "killing an MPS client can disturb the others";
+	if (test->flags & TEST_CONTAINERS && !may_make_containers())
+		return "this user may not make namespaces";
 	return NULL;
 }
 

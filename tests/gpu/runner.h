@@ -24,6 +24,8 @@ extern "C" {
 #define TEST_REAL_ONLY (1u << 2)
 /* Rank 1 ends by SIGKILL, which under MPS can take other clients with it. List these last. */
 #define TEST_KILLS (1u << 3)
+/* It makes namespaces, and its last process is in another one. */
+#define TEST_CONTAINERS (1u << 4)
 
 struct gpu_test {
 	const char *name;

@@ -15,9 +15,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "support/hosts.h"
+
 #define NOBODY 65534
 #define GUEST_MAX_BYTES (32 * TEST_MIB)
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
+
+static unsigned int nr_children;
 
 static bool switched_on(const char *name)
 {
@@ -145,10 +149,13 @@ struct child child_start(void (*body)(int socket, void *arg), void *arg)
 			signal(caught_by_cmocka[i], SIG_DFL);
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		close(ends[0]);
+		hosts_place_child(nr_children);
+		nr_children = 0;
 		body(ends[1], arg);
 		fflush(NULL);
 		_exit(0);
 	}
+	nr_children++;
 	close(ends[1]);
 	child.socket = ends[0];
 	return child;
@@ -164,6 +171,7 @@ int child_finish(struct child *child)
 			kill(child->pid, SIGKILL);
 		test_sleep_us(500);
 	}
+	nr_children--;
 	close(child->socket);
 	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
@@ -193,9 +201,10 @@ bool meet(int socket)
 
 void become_ordinary_user(void)
 {
-	if (geteuid())
+	/* The root of a user namespace that may not even do this is one already. */
+	if (geteuid() || setgroups(0, NULL))
 		return;
-	require(!setgroups(0, NULL) && !setgid(NOBODY) && !setuid(NOBODY));
+	require(!setgid(NOBODY) && !setuid(NOBODY));
 	/* Changing user has cleared both. */
 	prctl(PR_SET_DUMPABLE, 1);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);

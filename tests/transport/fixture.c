@@ -2,15 +2,38 @@
 /* Workers for the transport's tests. */
 #include "transport/fixture.h"
 
+#include <unistd.h>
+
+#include "transport/request.h"
+
 #define MAX_RANKS 64
 /* Far more turns than any answer takes. */
 #define QUIET_TURNS 64
 
 static int nr_warnings;
 
+/* How many ends this process has open; those that it has inherited do not count. */
+static unsigned int *nr_open_ends(void)
+{
+	static unsigned int count;
+	static pid_t counter;
+
+	if (counter != getpid())
+		count = 0;
+	counter = getpid();
+	return &count;
+}
+
 void end_open(struct end *end, const struct shunt_context_attr *attr)
 {
-	*end = (struct end){};
+	end_open_on(end, host_of_end(*nr_open_ends()), attr);
+}
+
+void end_open_on(struct end *end, int host, const struct shunt_context_attr *attr)
+{
+	*end = (struct end){ .host = host };
+	++*nr_open_ends();
+	host_enter(host);
 	require(!shunt_context_create(attr, &end->context));
 	require(!shunt_worker_create(end->context, NULL, &end->worker));
 	require(!shunt_worker_address(end->worker, &end->address));
@@ -18,6 +41,7 @@ void end_open(struct end *end, const struct shunt_context_attr *attr)
 
 void end_close(struct end *end)
 {
+	*nr_open_ends() -= !!end->context;
 	shunt_context_destroy(end->context);
 	*end = (struct end){};
 }
@@ -26,6 +50,7 @@ struct shunt_peer *end_dial(struct end *end, const struct shunt_address *address
 {
 	struct shunt_peer *peer;
 
+	host_enter(end->host);
 	require(!shunt_connect(end->worker, address, sizeof(*address), &peer));
 	return peer;
 }
@@ -57,10 +82,16 @@ struct shunt_worker_stats end_stats(struct end *end)
 	return stats;
 }
 
+static int end_turn(struct end *end)
+{
+	host_enter(end->host);
+	return end->worker ? shunt_progress(end->worker) : 0;
+}
+
 static bool pair_turn(struct pair *pair, uint64_t deadline)
 {
-	int a = pair->a.worker ? shunt_progress(pair->a.worker) : 0;
-	int b = pair->b.worker ? shunt_progress(pair->b.worker) : 0;
+	int a = end_turn(&pair->a);
+	int b = end_turn(&pair->b);
 
 	require(a >= 0 && b >= 0);
 	require(test_now_ms() < deadline);
@@ -78,11 +109,17 @@ void pair_settle(struct pair *pair)
 int pair_wait(struct pair *pair, struct shunt_request **request, struct shunt_status *status)
 {
 	uint64_t deadline = test_now_ms() + 5 * TEST_TIMEOUT_MS;
-	int result;
+	struct end *owner = *request && (*request)->worker == pair->a.worker ? &pair->a : &pair->b;
 
-	while ((result = shunt_test(request, status)) == -EINPROGRESS)
+	for (;;) {
+		int result;
+
+		host_enter(owner->host);
+		result = shunt_test(request, status);
+		if (result != -EINPROGRESS)
+			return result;
 		pair_turn(pair, deadline);
-	return result;
+	}
 }
 
 int pair_await_change(struct pair *pair, struct shunt_peer *peer, int from)
@@ -98,6 +135,11 @@ void pair_open(struct pair *pair, const struct shunt_context_attr *attr)
 {
 	end_open(&pair->a, attr);
 	end_open(&pair->b, attr);
+	pair_connect(pair);
+}
+
+void pair_connect(struct pair *pair)
+{
 	pair->a.peer = end_dial(&pair->a, &pair->b.address);
 	pair->b.peer = end_dial(&pair->b, &pair->a.address);
 	require(!pair_await_change(pair, pair->a.peer, -EINPROGRESS));

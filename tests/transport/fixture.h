@@ -9,6 +9,7 @@
 #include <shunt/devices.h>
 #include <shunt/shunt.h>
 
+#include "support/hosts.h"
 #include "support/unit.h"
 
 /* The longest message that is sent eagerly, and one that is surely not. */
@@ -20,9 +21,12 @@ struct end {
 	struct shunt_worker *worker;
 	struct shunt_peer *peer;
 	struct shunt_address address;
+	/* Calls that may make sockets, as connecting does, need host_enter() first. */
+	int host;
 };
 
 void end_open(struct end *end, const struct shunt_context_attr *attr);
+void end_open_on(struct end *end, int host, const struct shunt_context_attr *attr);
 void end_close(struct end *end);
 struct shunt_peer *end_dial(struct end *end, const struct shunt_address *address);
 /* Opens an end, and connects it to the process at the other end of `socket`, which does too. */
@@ -35,6 +39,8 @@ struct pair {
 };
 
 void pair_open(struct pair *pair, const struct shunt_context_attr *attr);
+/* Connects ends that are open. */
+void pair_connect(struct pair *pair);
 void pair_close(struct pair *pair);
 /* Makes progress on both until neither has any to make. */
 void pair_settle(struct pair *pair);

@@ -87,8 +87,12 @@ static void crossed_connections_become_one_in_any_order(void **state)
 			ends[i]->peer = end_dial(ends[i], &ends[!i]->address);
 			sends[i] = start_send(ends[i], outgoing, 8, 1);
 			recvs[i] = start_recv(ends[i], incoming, 8, 1);
-			for (uint64_t turns = test_random(&seed) % 4; turns; turns--)
-				shunt_worker_arm(ends[test_random(&seed) & 1]->worker);
+			for (uint64_t turns = test_random(&seed) % 4; turns; turns--) {
+				struct end *next = ends[test_random(&seed) & 1];
+
+				host_enter(next->host);
+				shunt_worker_arm(next->worker);
+			}
 		}
 		for (int i = 0; i < 2; i++) {
 			assert_ok(pair_wait(&pair, &sends[i], NULL));

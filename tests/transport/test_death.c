@@ -116,6 +116,9 @@ static void survive(enum moment moment, bool sleeps)
 	struct killing killing = { doomed.pid, 0 };
 	struct shunt_request *requests[16], *request;
 	bool shared = moment == DURING_A_MAPPED_COPY;
+	/* A dial over TCP tries again, and then finds nobody. */
+	int expected =
+		moment == WHILE_CONNECTING && test_spans_hosts() ? -ECONNREFUSED : -ECONNRESET;
 	pthread_t killer;
 	struct end end;
 	char *buffer;
@@ -132,14 +135,14 @@ static void survive(enum moment moment, bool sleeps)
 
 		while (result == -EINPROGRESS)
 			result = shunt_test(&requests[i], NULL);
-		assert_result(result, -ECONNRESET);
+		assert_result(result, expected);
 		assert_null(requests[i]);
 	}
 	assert_ok(pthread_join(killer, NULL));
 	/* A guest's clock runs on while its emulator waits for a core. */
 	assert_in_range(test_now_ms() - killing.at_ms, 0, PROMISED_MS * (test_in_guest() ? 20 : 1));
 
-	assert_result(shunt_tag_send(end.peer, buffer, 8, 1, NULL, &request), -ECONNRESET);
+	assert_result(shunt_tag_send(end.peer, buffer, 8, 1, NULL, &request), expected);
 	assert_int_equal(end_stats(&end).peer_failures, 1);
 	assert_ok(shunt_peer_close(end.peer, SHUNT_FOREVER));
 	end.peer = SHUNT_ANY_PEER;

@@ -33,8 +33,10 @@ static void wrong_secret_is_turned_away(void **state)
 	assert_ok(shunt_worker_address(pair.b.worker, &pair.b.address));
 	pair.b.worker->listener.address.secret[15] ^= 1;
 	pair.a.peer = end_dial(&pair.a, &pair.b.address);
-	assert_result(pair_await_change(&pair, pair.a.peer, -EINPROGRESS), -ECONNRESET);
-	assert_int_equal(end_stats(&pair.b).rejected_connections, 1);
+	/* Over TCP the listener proves itself first, so it is the dialler that turns away. */
+	assert_result(pair_await_change(&pair, pair.a.peer, -EINPROGRESS),
+		      test_spans_hosts() ? -ENXIO : -ECONNRESET);
+	assert_int_equal(end_stats(&pair.b).rejected_connections, !test_spans_hosts());
 	assert_int_equal(end_stats(&pair.b).peers, 0);
 	pair_close(&pair);
 }

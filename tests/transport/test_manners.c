@@ -96,6 +96,7 @@ static void work_with_a_poisoned_environment(int socket, void *arg)
 	end_open(&pair.b, NULL);
 	environ = (char **)sizeof(char *);
 	for (int i = 0; i < 2; i++) {
+		host_enter(ends[i]->host);
 		require(!shunt_worker_create(ends[i]->context, NULL, &ends[i]->worker));
 		require(!shunt_worker_address(ends[i]->worker, &ends[i]->address));
 	}

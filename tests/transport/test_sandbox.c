@@ -65,26 +65,9 @@ static void all_to_all(struct rank *rank)
 	}
 }
 
-static bool write_file(const char *path, const char *text)
-{
-	int fd = open(path, O_WRONLY | O_CLOEXEC);
-	bool written = fd >= 0 && write(fd, text, strlen(text)) > 0;
-
-	close(fd);
-	return written;
-}
-
 static bool enter_own_mounts(void)
 {
-	char users[32], groups[32];
-
-	snprintf(users, sizeof(users), "0 %u 1", geteuid());
-	snprintf(groups, sizeof(groups), "0 %u 1", getegid());
-	if (unshare(CLONE_NEWNS) &&
-	    (unshare(CLONE_NEWUSER | CLONE_NEWNS) || !write_file("/proc/self/setgroups", "deny") ||
-	     !write_file("/proc/self/uid_map", users) || !write_file("/proc/self/gid_map", groups)))
-		return false;
-	return !mount("none", "/", "", MS_REC | MS_PRIVATE, NULL);
+	return unshare_somehow(CLONE_NEWNS) && !mount("none", "/", "", MS_REC | MS_PRIVATE, NULL);
 }
 
 static void run_job_with_dev_shm(int socket, void *arg)

@@ -112,21 +112,28 @@ struct shunt_qp *end_create_qp(struct end *end, const struct shunt_qp_attr *give
 		attr.send_cq = end->send_cq;
 		attr.recv_cq = end->recv_cq;
 	}
+	host_enter(end->host);
 	require(!shunt_qp_create(end->pd, &attr, &qp));
 	return qp;
 }
 
-void end_open(struct end *end, uint32_t device_flags)
+static void end_open_on(struct end *end, int host, uint32_t device_flags)
 {
 	struct shunt_device_attr attr = { .size = sizeof(attr), .flags = device_flags };
 
-	*end = (struct end){ 0 };
+	*end = (struct end){ .host = host };
+	host_enter(host);
 	require(!shunt_device_open(devices, tested->name, &attr, &end->device));
 	require(!shunt_pd_create(end->device, &end->pd));
 	require(!shunt_cq_create(end->device, NULL, &end->send_cq));
 	require(!shunt_cq_create(end->device, NULL, &end->recv_cq));
 	end->qp = end_create_qp(end, NULL);
 	end->buffer = region_create(end, BUFFER_BYTES, ALL_ACCESS);
+}
+
+void end_open(struct end *end, uint32_t device_flags)
+{
+	end_open_on(end, host_of_end(0), device_flags);
 }
 
 void end_close(struct end *end)
@@ -152,12 +159,15 @@ void end_open_across(struct end *end, int socket)
 	require(meet(socket));
 }
 
-void join(struct shunt_qp *first, struct shunt_qp *second)
+void join(struct end *a, struct shunt_qp *first, struct end *b, struct shunt_qp *second)
 {
 	struct shunt_qp_address to_first, to_second;
 
 	require(!shunt_qp_address(first, &to_first) && !shunt_qp_address(second, &to_second));
-	require(!shunt_qp_connect(first, &to_second) && !shunt_qp_connect(second, &to_first));
+	host_enter(a->host);
+	require(!shunt_qp_connect(first, &to_second));
+	host_enter(b->host);
+	require(!shunt_qp_connect(second, &to_first));
 }
 
 void pair_renew(struct pair *pair, const struct shunt_qp_attr *attr)
@@ -165,7 +175,7 @@ void pair_renew(struct pair *pair, const struct shunt_qp_attr *attr)
 	require(!shunt_qp_destroy(pair->a.qp) && !shunt_qp_destroy(pair->b.qp));
 	pair->a.qp = end_create_qp(&pair->a, attr);
 	pair->b.qp = end_create_qp(&pair->b, attr);
-	join(pair->a.qp, pair->b.qp);
+	join(&pair->a, pair->a.qp, &pair->b, pair->b.qp);
 	require(!status_after(&pair->a, pair->a.qp, -EINPROGRESS));
 	require(!status_after(&pair->b, pair->b.qp, -EINPROGRESS));
 }
@@ -175,7 +185,7 @@ int pair_setup(void **state)
 	static struct pair pair;
 
 	end_open(&pair.a, 0);
-	end_open(&pair.b, 0);
+	end_open_on(&pair.b, host_of_end(1), 0);
 	pair.a.peer = &pair.b;
 	pair.b.peer = &pair.a;
 	pair.a.remote = region_target(&pair.b.buffer, 0);

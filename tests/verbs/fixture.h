@@ -8,6 +8,7 @@
 
 #include <shunt/verbs.h>
 
+#include "support/hosts.h"
 #include "support/unit.h"
 #include "util/compiler.h"
 
@@ -44,6 +45,8 @@ struct end {
 	struct target remote;
 	/* The other end if it is in this process: waiting here makes progress there. */
 	struct end *peer;
+	/* Creating or connecting a QP needs host_enter() first. */
+	int host;
 };
 
 struct pair {
@@ -80,8 +83,8 @@ void end_open(struct end *end, uint32_t device_flags);
 void end_close(struct end *end);
 /* Opens an end, and connects it to the one that the process behind `socket` opens. */
 void end_open_across(struct end *end, int socket);
-/* Starts connecting two QPs of this process. */
-void join(struct shunt_qp *first, struct shunt_qp *second);
+/* Starts connecting a QP of one end to a QP of another, in this process. */
+void join(struct end *a, struct shunt_qp *first, struct end *b, struct shunt_qp *second);
 /* Gives both ends new, connected QPs. */
 void pair_renew(struct pair *pair, const struct shunt_qp_attr *attr);
 

@@ -296,7 +296,7 @@ static void a_cq_that_overruns_says_so_and_breaks_only_its_qps(void **state)
 
 	assert_ok(shunt_cq_create(a->device, &cq_attr, &attr.send_cq));
 	qp = end_create_qp(a, &attr);
-	join(qp, other);
+	join(a, qp, &pair->b, other);
 	assert_ok(status_after(a, qp, -EINPROGRESS));
 	for (int i = 0; i < 200; i++)
 		post(qp, SHUNT_WR_WRITE, i, region_sge(&a->buffer, 0, 8), a->remote);

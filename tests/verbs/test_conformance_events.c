@@ -175,7 +175,7 @@ static void threads_sleep_on_their_own_cqs_of_one_device(void **state)
 		assert_ok(shunt_cq_create(end->device, NULL, &end->recv_cq));
 		end->qp = end_create_qp(end, NULL);
 		if (i % 2)
-			join(end->qp, players[i - 1].end.qp);
+			join(end, end->qp, &players[i - 1].end, players[i - 1].end.qp);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(players); i++)
 		assert_ok(pthread_create(&players[i].thread, NULL, play, &players[i]));

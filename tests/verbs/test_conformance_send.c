@@ -256,7 +256,7 @@ static void share(struct pair *pair, struct sharing *sharing)
 
 		sharing->senders[i] = end_create_qp(&pair->a, NULL);
 		sharing->receivers[i] = end_create_qp(&pair->b, &attr);
-		join(sharing->senders[i], sharing->receivers[i]);
+		join(&pair->a, sharing->senders[i], &pair->b, sharing->receivers[i]);
 		assert_ok(status_after(&pair->a, sharing->senders[i], -EINPROGRESS));
 	}
 }
@@ -337,6 +337,7 @@ static void work_may_be_posted_before_the_peer_has_connected(void **state)
 	assert_result(shunt_qp_status(early), -ENOTCONN);
 	post_recv_sge(late, 1, region_sge(&pair->b.buffer, 0, SLOT));
 	assert_ok(shunt_qp_address(late, &address));
+	host_enter(pair->a.host);
 	assert_ok(shunt_qp_connect(early, &address));
 	assert_result(shunt_qp_connect(early, &address), -EISCONN);
 	pattern_fill(pair->a.buffer.bytes, SLOT, 1);
@@ -344,6 +345,7 @@ static void work_may_be_posted_before_the_peer_has_connected(void **state)
 	assert_true(stays_empty(&pair->a, pair->a.send_cq));
 
 	assert_ok(shunt_qp_address(early, &address));
+	host_enter(pair->b.host);
 	assert_ok(shunt_qp_connect(late, &address));
 	expect_received(&pair->b, 1);
 	expect_sent(&pair->a, 2);

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Choosing among networks by what really reaches the peer. */
+#include <netinet/in.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "net/network.h"
+
+/* Waiting for a dead network to give up would take half a minute. */
+#define PROMPT_MS 2000
+#define FIRST_PORT 7000
+
+static void require_path(struct pair *pair, const char *device)
+{
+	uint64_t start = test_now_ms();
+
+	assert_ok(pair_dial(pair));
+	assert_in_range(test_now_ms() - start, 0, PROMPT_MS);
+	assert_string_equal(path_of(&pair->a).device, device);
+	assert_string_equal(path_of(&pair->b).device, device);
+	pair_exchange(pair);
+	pair_close(pair);
+}
+
+static void connect_over(const char *device, const struct shunt_context_attr *attr)
+{
+	struct pair pair;
+
+	pair_open_apart(&pair, attr);
+	require_path(&pair, device);
+}
+
+static void the_same_docker0_on_both_hosts_is_passed_over(void **state)
+{
+	add_dead_end(west, "docker0", "172.17.0.1/16");
+	add_dead_end(east, "docker0", "172.17.0.1/16");
+	lay_cable("eth0", "192.0.2.");
+	connect_over("tcp-eth0", NULL);
+}
+
+static void networks_that_swallow_packets_are_passed_over(void **state)
+{
+	add_dead_end(west, "eth0", "198.51.100.1/24");
+	add_dead_end(east, "eth0", "198.51.100.2/24");
+	host_ip(west, "neighbour add 198.51.100.2 lladdr 02:00:00:00:00:01 dev eth0");
+	lay_cable("eth1", "203.0.113.");
+	host_ip(east, "link set eth1 down");
+	lay_cable("eth2", "192.0.2.");
+	connect_over("tcp-eth2", NULL);
+}
+
+static void ipv6_alone_is_enough(void **state)
+{
+	lay_cable("eth0", "2001:db8::");
+	connect_over("tcp-eth0", NULL);
+}
+
+static void names_match_exactly(void **state)
+{
+	lay_cable("eth10", "198.51.100.");
+	lay_cable("eth1", "192.0.2.");
+	connect_over("tcp-eth1", CONTEXT(.nics = "eth1"));
+	connect_over("tcp-eth10", CONTEXT(.nics = "eth10"));
+	connect_over("tcp-eth1", CONTEXT(.nics = "192.0.2.1,192.0.2.2"));
+}
+
+static void a_choice_at_one_end_binds_both(void **state)
+{
+	struct pair pair;
+
+	lay_cable("eth0", "198.51.100.");
+	lay_cable("eth1", "192.0.2.");
+	for (int chooser = 0; chooser < 2; chooser++) {
+		end_open_on(&pair.a, west, CONTEXT(.nics = chooser ? NULL : "eth1"));
+		end_open_on(&pair.b, east, CONTEXT(.nics = chooser ? "eth1" : NULL));
+		require_path(&pair, "tcp-eth1");
+	}
+}
+
+static void choices_that_do_not_meet_name_the_setting(void **state)
+{
+	struct pair pair;
+
+	lay_cable("eth0", "198.51.100.");
+	lay_cable("eth1", "192.0.2.");
+	end_open_on(&pair.a, west, CONTEXT(.nics = "eth0"));
+	end_open_on(&pair.b, east, CONTEXT(.nics = "eth1"));
+	assert_result(pair_dial(&pair), -ENETUNREACH);
+	assert_error_names("SHUNT_NICS");
+	pair_close(&pair);
+
+	pair_open_apart(&pair, CONTEXT(.plugins = "shm"));
+	assert_true(pair_dial(&pair) < 0);
+	assert_error_names("SHUNT_PLUGINS");
+	pair_close(&pair);
+}
+
+/* Every TCP socket of the host must have one end in the range. Returns how many there are. */
+static int count_sockets_within(int host, unsigned int first, unsigned int last)
+{
+	static const char *const tables[] = { "/proc/thread-self/net/tcp",
+					      "/proc/thread-self/net/tcp6" };
+	int count = 0;
+
+	host_enter(host);
+	for (int i = 0; i < 2; i++) {
+		FILE *table = fopen(tables[i], "re");
+		char line[256];
+
+		assert_present(table && fgets(line, sizeof(line), table));
+		for (; fgets(line, sizeof(line), table); count++) {
+			char *rest = strchr(strchr(line, ':') + 1, ':');
+			unsigned long own = strtoul(rest + 1, &rest, 16);
+			unsigned long remote = strtoul(strchr(rest, ':') + 1, NULL, 16);
+
+			assert_true((own >= first && own <= last) ||
+				    (remote >= first && remote <= last));
+		}
+		fclose(table);
+	}
+	return count;
+}
+
+static void a_firewall_needs_only_the_chosen_ports(void **state)
+{
+	struct shunt_worker *one_too_many;
+	struct pair pair;
+
+	lay_cable("eth0", "192.0.2.");
+	pair_open_apart(&pair, CONTEXT(.ports = "7000-7001"));
+	assert_ok(pair_dial(&pair));
+	pair_exchange(&pair);
+	assert_true(count_sockets_within(west, FIRST_PORT, FIRST_PORT + 1) >= 2);
+	assert_true(count_sockets_within(east, FIRST_PORT, FIRST_PORT + 1) >= 2);
+	assert_result(shunt_worker_create(pair.b.context, NULL, &one_too_many), -EADDRINUSE);
+	assert_error_names("SHUNT_PORTS");
+	pair_close(&pair);
+}
+
+static void a_successor_on_the_port_is_not_taken_for_the_peer(void **state)
+{
+	struct shunt_address predecessor;
+	struct pair pair;
+
+	lay_cable("eth0", "192.0.2.");
+	pair_open_apart(&pair, CONTEXT(.ports = "7000-7001"));
+	predecessor = pair.b.address;
+	end_close(&pair.b);
+	end_open_on(&pair.b, east, CONTEXT(.ports = "7000-7001"));
+	pair.b.address = predecessor;
+	assert_result(pair_dial(&pair), -ENXIO);
+	assert_error_names("something else listens there");
+	assert_int_equal(end_stats(&pair.b).peers, 0);
+	assert_true(end_stats(&pair.b).rejected_connections > 0);
+	pair_close(&pair);
+}
+
+struct service {
+	const char *listens_at, *found_at;
+	struct shunt_secret_attr secret;
+};
+
+static void serve_once(int socket, void *arg)
+{
+	const struct service *service = arg;
+	struct end end;
+
+	end_open_on(&end, east, NULL);
+	require(shunt_listen(end.worker, service->listens_at, &service->secret) == FIRST_PORT);
+	recv_pattern(&end, LONG_BYTES, 1);
+	end_close(&end);
+}
+
+static void a_server_is_found_by_host_and_port(void **state)
+{
+	const uint32_t size = sizeof(struct shunt_secret_attr);
+	struct service services[] = {
+		{ ":7000", "192.0.2.2:7000", { size, .secret = "shared" } },
+		{ ":7000", "[2001:db8::2]:7000", { size, .flags = SHUNT_SECRET_NONE } },
+		{ "[2001:db8::2]:7000", "[2001:db8::2]:7000", { size, .secret = "shared" } },
+	};
+
+	lay_cable("eth0", "192.0.2.");
+	lay_cable("eth1", "2001:db8::");
+	for (size_t i = 0; i < sizeof(services) / sizeof(services[0]); i++) {
+		struct child server = child_start(serve_once, &services[i]);
+		struct end end;
+
+		end_open_on(&end, west, NULL);
+		assert_ok(shunt_connect_host(end.worker, services[i].found_at, &services[i].secret,
+					     TEST_TIMEOUT_MS, &end.peer));
+		send_pattern(&end, LONG_BYTES, 1);
+		assert_ok(child_finish(&server));
+		end_close(&end);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		network_test(the_same_docker0_on_both_hosts_is_passed_over),
+		network_test(networks_that_swallow_packets_are_passed_over),
+		network_test(ipv6_alone_is_enough),
+		network_test(names_match_exactly),
+		network_test(a_choice_at_one_end_binds_both),
+		network_test(choices_that_do_not_meet_name_the_setting),
+		network_test(a_firewall_needs_only_the_chosen_ports),
+		network_test(a_successor_on_the_port_is_not_taken_for_the_peer),
+		network_test(a_server_is_found_by_host_and_port),
+	};
+
+	hosts_begin();
+	return run_selected_tests(tests, argc, argv);
+}
