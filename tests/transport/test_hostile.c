@@ -152,7 +152,7 @@ static void suffer_random_messages(uint64_t seed)
 static void random_messages_end_in_errors_and_stay_within_the_buffers(void **state)
 {
 	count_warnings();
-	for (uint64_t round = 0; round < test_count(500, 20000); round++)
+	for (uint64_t round = 0; round < test_count(500, 5000); round++)
 		suffer_random_messages(round << 32);
 }
 

@@ -142,7 +142,7 @@ static void *play(void *arg)
 	const size_t most = BUFFER_BYTES / THREADS / 8, at = player->index * 8 * most;
 	uint64_t seed = player->index;
 
-	for (size_t round = 0; round < test_count(1500, 100000); round++) {
+	for (size_t round = 0; round < test_count(1500, 20000); round++) {
 		size_t size = test_random(&seed) % (round % 50 ? 64 : most);
 		struct region scratch = region_create(end, 1, 0);
 

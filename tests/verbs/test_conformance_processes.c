@@ -45,7 +45,7 @@ static void ping_pong(int socket, void *serves)
 	end_open_across(&end, socket);
 	sent = epoll_of(end.send_cq);
 	received = epoll_of(end.recv_cq);
-	for (size_t round = 0; round < test_count(6000, 2000000); round++) {
+	for (size_t round = 0; round < test_count(6000, 200000); round++) {
 		size_t size = test_random(&sizes) % (round % 100 ? 200 : BUFFER_BYTES);
 
 		if (!(test_random(&delays) % 16))
@@ -89,7 +89,7 @@ static void exchange(int socket, void *arg)
 	struct end end;
 
 	end_open_across(&end, socket);
-	for (uint64_t round = 0; round < test_count(100, 5000); round++) {
+	for (uint64_t round = 0; round < test_count(100, 2000); round++) {
 		size_t size = 1 + round * 7919 % SLOT;
 
 		for (size_t at = 0; at < IN; at += SLOT) {

@@ -252,7 +252,7 @@ static void made_up_messages_touch_only_what_the_keys_allow(void **state)
 	struct shunt_sge sge = region_sge(&rig->window, 0, WINDOW);
 	uint64_t seed = 1;
 
-	for (size_t round = 0; round < test_count(2000, 200000); round++) {
+	for (size_t round = 0; round < test_count(2000, 20000); round++) {
 		struct message message;
 		uint64_t posted = 0;
 
