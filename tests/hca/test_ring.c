@@ -23,6 +23,8 @@ struct side {
 struct sides {
 	struct side producer, consumer;
 	size_t count;
+	/* If not 0, the producer narrows its ring whenever it can, and sends nothing longer. */
+	uint32_t narrow_length;
 };
 
 static void ring_bell(struct ring_qp *qp)
@@ -89,15 +91,39 @@ static uint32_t length_of(uint64_t number, uint32_t longest)
 	return dice % 16 ? dice / 16 % 300 : dice / 16 % (longest + 1);
 }
 
+static void ignore_widening(struct ring_qp *qp)
+{
+}
+
+/* As shm does after a pause. */
+static void narrow(struct side *side)
+{
+	struct ring_producer *ring = &side->qp.tx;
+	struct ring_span live;
+
+	side->set.widened = ignore_widening;
+	ring->long_at = 0;
+	if (!ring_narrow(ring, &live))
+		return;
+	if (live.start < live.end) {
+		memset(ring->data, 0, live.start);
+		memset(ring->data + live.end, 0, ring->mask + 1 - live.end);
+	} else {
+		memset(ring->data + live.end, 0, live.start - live.end);
+	}
+}
+
 static void *produce(void *arg)
 {
 	struct sides *sides = arg;
 	struct shunt_hca_qp *qp = &sides->producer.qp.base;
 
 	for (uint64_t number = 0; number < sides->count; number++) {
-		uint32_t length = length_of(number, qp->max_message);
+		uint32_t length = length_of(number, sides->narrow_length ?: qp->max_message);
 		void *room;
 
+		if (sides->narrow_length && !sides->producer.qp.tx.is_narrow && !(number % 64))
+			narrow(&sides->producer);
 		while (!(room = ring_qp_reserve(qp, length)))
 			await_news(&sides->producer);
 		pattern_fill(room, length, number);
@@ -106,28 +132,37 @@ static void *produce(void *arg)
 	return NULL;
 }
 
+static void stream(size_t bytes, size_t count, uint32_t narrow_length)
+{
+	struct sides sides = { .count = count, .narrow_length = narrow_length };
+	struct shunt_hca_qp *qp = &sides.consumer.qp.base;
+	pthread_t producer;
+
+	open_sides(&sides, bytes);
+	assert_ok(pthread_create(&producer, NULL, produce, &sides));
+	for (uint64_t number = 0; number < sides.count; number++) {
+		const void *message;
+		uint32_t length;
+
+		while (!(message = ring_qp_peek(qp, &length)))
+			await_news(&sides.consumer);
+		require(length == length_of(number, narrow_length ?: qp->max_message));
+		require(pattern_matches(message, length, number));
+		ring_qp_release(qp);
+	}
+	assert_ok(pthread_join(producer, NULL));
+	close_sides(&sides);
+}
+
 static void messages_of_all_lengths_arrive_whole_and_in_order(void **state)
 {
-	for (size_t bytes = SMALL_RING; bytes <= LARGE_RING; bytes *= 8) {
-		struct sides sides = { .count = test_count(200000, 10000000) };
-		struct shunt_hca_qp *qp = &sides.consumer.qp.base;
-		pthread_t producer;
+	for (size_t bytes = SMALL_RING; bytes <= LARGE_RING; bytes *= 8)
+		stream(bytes, test_count(200000, 10000000), 0);
+}
 
-		open_sides(&sides, bytes);
-		assert_ok(pthread_create(&producer, NULL, produce, &sides));
-		for (uint64_t number = 0; number < sides.count; number++) {
-			const void *message;
-			uint32_t length;
-
-			while (!(message = ring_qp_peek(qp, &length)))
-				await_news(&sides.consumer);
-			require(length == length_of(number, qp->max_message));
-			require(pattern_matches(message, length, number));
-			ring_qp_release(qp);
-		}
-		assert_ok(pthread_join(producer, NULL));
-		close_sides(&sides);
-	}
+static void narrowing_and_widening_lose_no_message(void **state)
+{
+	stream(LARGE_RING, test_count(50000, 5000000), RING_NARROW_BYTES + KIB);
 }
 
 /* Fills each line of a message with the header that the line will have a lap later. */
@@ -162,6 +197,34 @@ static void old_payload_never_passes_for_a_message(void **state)
 		}
 		close_sides(&sides);
 	}
+}
+
+static void old_payload_in_lines_that_a_narrow_lap_skipped_is_no_message(void **state)
+{
+	struct sides sides;
+	struct shunt_hca_qp *tx = &sides.producer.qp.base, *rx = &sides.consumer.qp.base;
+	struct ring_producer *ring = &sides.producer.qp.tx;
+	uint32_t found;
+	uint64_t *room;
+
+	open_sides(&sides, LARGE_RING);
+	narrow(&sides.producer);
+	/* The first lap leaves a header of the third, at 20 KiB. */
+	assert_present(room = ring_qp_reserve(tx, 30 * KIB));
+	room[20 * KIB / sizeof(*room) - 1] = ring_stamp(2 * LARGE_RING + 20 * KIB) | 8;
+	ring_qp_commit(tx, 30 * KIB);
+	while (ring->head < 2 * LARGE_RING + 24 * KIB) {
+		if (ring_qp_peek(rx, &found))
+			ring_qp_release(rx);
+		assert_null(ring_qp_peek(rx, &found));
+		if (ring->head < 2 * LARGE_RING && (ring->head & ring->mask) >= 16 * KIB) {
+			assert_null(ring_qp_reserve(tx, 32 * KIB));
+		} else {
+			assert_present(ring_qp_reserve(tx, 8));
+			ring_qp_commit(tx, 8);
+		}
+	}
+	close_sides(&sides);
 }
 
 static void short_messages_leave_most_of_the_ring_untouched(void **state)
@@ -236,6 +299,8 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(messages_of_all_lengths_arrive_whole_and_in_order),
+		cmocka_unit_test(narrowing_and_widening_lose_no_message),
+		cmocka_unit_test(old_payload_in_lines_that_a_narrow_lap_skipped_is_no_message),
 		cmocka_unit_test(old_payload_never_passes_for_a_message),
 		cmocka_unit_test(short_messages_leave_most_of_the_ring_untouched),
 		cmocka_unit_test(forged_lengths_never_lead_outside_the_ring),

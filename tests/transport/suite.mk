@@ -10,4 +10,4 @@ $(FAKENIC): $(call objects,$(wildcard tests/transport/fakenic/*.c))
 # The sandboxes take away what fakenic is made of, and test_nic chooses it by itself.
 RERUNS += fakenic
 rerun_fakenic = SHUNT_PLUGIN_PATH=$(abspath $(dir $(FAKENIC))) SHUNT_PLUGINS=fakenic \
-	$(filter-out %-nic %-sandbox,$(transport_TESTS))
+	$(filter-out %-idle %-nic %-sandbox,$(transport_TESTS))

@@ -7,7 +7,8 @@
  * headers of earlier laps. Positions count bytes and never wrap.
  *
  * Short messages go round the first RING_HOT_BYTES only, and so stay in cache and leave the rest
- * of a large ring unallocated; long ones use all of it.
+ * of a large ring unallocated; long ones use all of it. While a ring is narrow, they too keep to
+ * its start: it widens once they have come steadily for RING_WIDEN_BYTES.
  *
  * Either end may be hostile. Each keeps its positions in private memory, reads the other's words
  * once, and can be led to wrong messages but never outside the ring.
@@ -17,7 +18,7 @@
 
 #include <errno.h>
 
-#include "util/compiler.h"
+#include "util/clock.h"
 
 #define RING_CONTROL_BYTES 4096
 #define RING_HEADER_BYTES 8
@@ -28,6 +29,13 @@
 #define RING_LONG_RECORD (9 * KIB)
 /* The consumer returns room in steps of this much. */
 #define RING_CREDIT_BYTES (RING_HOT_BYTES / 4)
+
+/* Holds the short records, and the line after the last. */
+#define RING_NARROW_BYTES (44 * KIB)
+/* Below this, faulting in the rest of the ring would cost more time than it saves. */
+#define RING_WIDEN_BYTES (2 * MIB)
+/* This long without a long record ends a stream of them. */
+#define RING_PAUSE_NS (250 * NS_PER_MS)
 
 #define RING_WRITE_AHEAD (16 * CACHE_LINE)
 
@@ -62,6 +70,14 @@ struct ring_producer {
 	uint64_t tail;
 	/* A short record that would start here or later goes to the next lap. */
 	uint64_t wrap_at;
+	/* The coarse clock at the last long record, and the bytes of them since the last pause. */
+	uint64_t long_at, long_bytes;
+	bool is_narrow;
+};
+
+/* Offsets into a ring's data; `end` is exclusive. If it is the lower, the span wraps. */
+struct ring_span {
+	uint64_t start, end;
 };
 
 struct ring_consumer {
@@ -79,6 +95,11 @@ void ring_producer_init(struct ring_producer *ring, void *area, size_t bytes);
 void ring_consumer_init(struct ring_consumer *ring, void *area, size_t bytes);
 
 bool ring_make_room(struct ring_producer *ring, uint64_t record);
+/*
+ * Makes the ring narrow if its long records have paused and been read. The caller may then zero
+ * all of the data that lies outside `live`.
+ */
+bool ring_narrow(struct ring_producer *ring, struct ring_span *live);
 
 static inline uint32_t ring_max_message(size_t bytes)
 {

@@ -151,14 +151,18 @@ static __noinline void ring_bell_if_parked(struct ring_qp *qp)
 
 static __noinline void *reserve_slowly(struct ring_qp *qp, uint32_t length)
 {
+	bool was_narrow = qp->tx.is_narrow;
+	uint64_t head = qp->tx.head;
 	void *room;
 
 	if (qp->base.status || length > qp->base.max_message)
 		return NULL;
 	room = ring_reserve(&qp->tx, length);
-	if (!room && !qp->ending && list_empty(&qp->starved)) {
-		list_add_tail(&qp->starved, &qp->set->starved);
-		/* A lapsed reservation may have left a wrap, whose room the peer must return. */
+	if (unlikely(was_narrow && !qp->tx.is_narrow))
+		qp->set->widened(qp);
+	if (!room && !qp->ending && (list_empty(&qp->starved) || qp->tx.head != head)) {
+		list_move_tail(&qp->starved, &qp->set->starved);
+		/* This or a lapsed reservation may have left a wrap, whose room must come back. */
 		ring_bell_if_parked(qp);
 	}
 	return room;

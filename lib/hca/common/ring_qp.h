@@ -23,6 +23,8 @@ struct ring_set {
 	struct list_head starved;
 	/* Makes the peer call ring_qp_wake() on its end, and wakes its worker if that is armed. */
 	void (*ring_bell)(struct ring_qp *qp);
+	/* Tells that a QP's `tx` has widened. Only a plug-in that makes rings narrow sets it. */
+	void (*widened)(struct ring_qp *qp);
 	bool has_membarrier;
 };
 

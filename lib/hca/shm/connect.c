@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/timerfd.h>
 
 #include "hca/shm/shm.h"
 #include "util/secret.h"
@@ -107,6 +108,7 @@ static void start_if_ready(struct shm_qp *qp)
 		close_socket(qp->worker, &qp->dialled);
 	list_del_init(&qp->connecting);
 	ring_qp_start(&qp->rings, qp->tx_area, qp->rx_area, order);
+	qp->rings.tx.is_narrow = true;
 }
 
 static struct shm_qp *find_greeted(struct shunt_hca_worker *worker, const struct shm_hello *hello)
@@ -239,7 +241,10 @@ void shm_service(struct shunt_hca_worker *worker)
 	for (int i = 0; i < count; i++) {
 		struct shm_socket *socket = events[i].data.ptr;
 
-		if (!socket || !socket->qp) {
+		if (socket == &worker->timer) {
+			shm_trim(worker);
+			events[i].data.ptr = NULL;
+		} else if (!socket || !socket->qp) {
 			has_strangers = true;
 			events[i].data.ptr = NULL;
 		}
@@ -324,6 +329,23 @@ static int watch_listener(struct shunt_hca_worker *worker, int fd)
 	return fd < 0 ? fd : watch(worker, fd, EPOLLIN | EPOLLET, NULL);
 }
 
+/* For a descriptor that services->fd_end() has returned. */
+static int check_created(int fd, const char *what)
+{
+	if (fd == -EMFILE)
+		return services->fail(-EMFILE, "out of descriptors; raise `ulimit -n`");
+	return fd < 0 ? services->fail(fd, "cannot create %s: %m", what) : 0;
+}
+
+static int create_timer(struct shunt_hca_worker *worker)
+{
+	services->fd_begin();
+	worker->timer.fd =
+		services->fd_end(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+	return check_created(worker->timer.fd, "a timer") ?:
+		       watch(worker, worker->timer.fd, EPOLLIN, &worker->timer);
+}
+
 /* shm_stop_listening() undoes it, even if it fails. */
 int shm_listen(struct shunt_hca_worker *worker)
 {
@@ -333,12 +355,12 @@ int shm_listen(struct shunt_hca_worker *worker)
 	list_init(&worker->connecting);
 	worker->listener = -1;
 	worker->folder_listener = -1;
+	worker->timer.fd = -1;
 	services->fd_begin();
 	worker->epoll = services->fd_end(epoll_create1(EPOLL_CLOEXEC));
-	if (worker->epoll == -EMFILE)
-		return services->fail(-EMFILE, "out of descriptors; raise `ulimit -n`");
-	if (worker->epoll < 0)
-		return services->fail(worker->epoll, "cannot create an epoll descriptor: %m");
+	error = check_created(worker->epoll, "an epoll descriptor") ?: create_timer(worker);
+	if (error)
+		return error;
 	worker->listener = services->local->listen(worker->name);
 	error = watch_listener(worker, worker->listener);
 	if (error || !worker->settings->socket_dir[0])
@@ -356,5 +378,6 @@ void shm_stop_listening(struct shunt_hca_worker *worker)
 	services->fd_close(worker->listener);
 	services->local->unlisten_in_folder(worker->settings, worker->name,
 					    worker->folder_listener);
+	services->fd_close(worker->timer.fd);
 	services->fd_close(worker->epoll);
 }

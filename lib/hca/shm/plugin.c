@@ -113,6 +113,7 @@ static int shm_worker_create(struct shunt_hca *hca, struct shunt_hca_worker **cr
 	if (!worker)
 		return services->fail(-ENOMEM, "no memory for a shm worker");
 	ring_set_init(&worker->set, shm_ring_bell);
+	worker->set.widened = shm_widened;
 	worker->settings = &hca->settings;
 	worker->bells_fd = -1;
 	error = shm_listen(worker);

@@ -80,6 +80,9 @@ struct shunt_hca_worker {
 	uint8_t name[SHUNT_LOCAL_NAME_BYTES];
 	struct list_head strangers, connecting;
 	unsigned int nr_strangers;
+	/* Runs while any ring that we write is wide. */
+	struct shm_socket timer;
+	bool is_timer_set;
 };
 
 extern const struct shunt_services *services;
@@ -96,6 +99,11 @@ void shm_service(struct shunt_hca_worker *worker);
 int shm_address_init(struct shm_qp *qp, uint32_t number);
 int shm_qp_connect(struct shunt_hca_qp *base, const struct shunt_qp_address *address);
 void shm_qp_disconnect(struct shm_qp *qp);
+
+/* trim.c */
+void shm_widened(struct ring_qp *rings);
+/* The timer has expired. */
+void shm_trim(struct shunt_hca_worker *worker);
 
 /* read.c */
 int shm_read(struct shunt_hca_qp *base, const struct shunt_copy *copy);
