@@ -93,6 +93,31 @@ static void tag_tests_verify_cuda_memory(void **state)
 	assert_says(program.err, "shm0 cannot register GPU memory");
 }
 
+static void every_test_verifies_on_tcp(void **state)
+{
+	for (size_t test = 0; test < NR_TESTS; test++) {
+		program_run(&program, 0,
+			    "SHUNT_PLUGINS=tcp SHUNT_NICS=lo " PERFTEST
+			    " --pair -t %s -s 1M,8 -n 11 -w 2 -O 4 --verify --json",
+			    test_names[test]);
+		assert_json(program.out.text, "path", "\"tcp\"");
+		assert_json(json_line(program.out.text), "verified", "true");
+	}
+}
+
+static void an_idle_peer_holds_at_most_128_kib(void **state)
+{
+	program_run(&program, 0, PAIR " -t tag_lat -n 10 -w 0 --idle-peers %zu --json",
+		    test_count(32, 256));
+	/* The control and first pages of two rings, or the figure has missed shared memory. */
+	assert_true(json_number(program.out.text, "bytes_per_idle_peer") >= 16 * TEST_KIB);
+#ifndef __SANITIZE_ADDRESS__
+	assert_true(json_number(program.out.text, "bytes_per_idle_peer") <= 128 * TEST_KIB);
+#endif
+	program_run(&program, 2, PAIR " -t send_lat --idle-peers 1");
+	assert_says(program.err, "--idle-peers is for tests on the transport");
+}
+
 static void only_verify_claims_verification(void **state)
 {
 	for (size_t test = 0; test < NR_TESTS; test++) {
@@ -218,6 +243,8 @@ int main(int argc, char **argv)
 		cmocka_unit_test(every_test_verifies_malloc_memory),
 		cmocka_unit_test(every_test_verifies_shunt_memory),
 		cmocka_unit_test(tag_tests_verify_cuda_memory),
+		cmocka_unit_test(every_test_verifies_on_tcp),
+		cmocka_unit_test(an_idle_peer_holds_at_most_128_kib),
 		cmocka_unit_test(only_verify_claims_verification),
 		cmocka_unit_test(verify_finds_one_wrong_bit),
 		cmocka_unit_test(both_ends_can_share_a_cpu),

@@ -11,8 +11,8 @@ from statistics import median
 
 import gpu
 import rows
-from compare import Entrant, compare, fastest, print_columns, show
-from contenders import BenchError, Shunt, Ucx
+from compare import LINE, Entrant, compare, fastest, print_columns, show, verdict
+from contenders import KIB, BenchError, Shunt, Ucx
 
 # By plug-in: what UCX_TLS holds for the same path.
 UCX_TRANSPORTS = {"shm": "sm,self", "tcp": "tcp"}
@@ -54,6 +54,20 @@ def bench_plugin(options, plugin, repeats):
     return True
 
 
+def bench_idle(options, shunt, repeats):
+    labels = [target.label for target in rows.IDLE_LATENCY.targets]
+    if not is_selected(options, "idle", rows.IDLE_MEMORY_LABEL, *labels):
+        return False
+    print_columns(f"idle ({rows.IDLE_PEERS} more shm peers)", "with", "without")
+    runs = compare(Entrant(shunt, ("--idle-peers", str(rows.IDLE_PEERS))), Entrant(shunt),
+                   rows.IDLE_LATENCY, repeats)
+    most = max(figures.bytes_per_idle_peer for figures in runs)
+    print(LINE.format(rows.IDLE_MEMORY_LABEL, f"{most / KIB:.1f} KiB", "", "", "",
+                      verdict(most, rows.IDLE_PEER_BYTES, True, f"{rows.IDLE_PEER_BYTES // KIB} KiB"),
+                      ""))
+    return True
+
+
 def bench_touched(options, shunt, repeats):
     chosen = [label for label in rows.TOUCHED_JOBS if is_selected(options, "touch", label)]
     if chosen:
@@ -73,6 +87,7 @@ def bench_host(options):
     repeats = options.repeats or 7
     print_heading(shunt, cpu_name(), repeats)
     return any([*(bench_plugin(options, plugin, repeats) for plugin in rows.HOST_ROWS),
+                bench_idle(options, shunt, repeats),
                 bench_touched(options, shunt, min(repeats, 3))])
 
 

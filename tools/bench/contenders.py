@@ -46,6 +46,7 @@ class Figures:
     msgs_per_s: float = None
     lat_us_avg: float = None
     lat_us_p50: float = None
+    bytes_per_idle_peer: int = None
 
 
 def run(command, **options):
@@ -90,7 +91,8 @@ class Shunt:
         line = json.loads(run([self.program, "--pair", "--json", "-c", "%d,%d" % self.cpus,
                                "-t", job.test, "-s", job.size, "-n", job.iters,
                                "-m", job.memory, *flags], env=self.environment))
-        return Figures(**{field.name: line[field.name] for field in dataclasses.fields(Figures)})
+        return Figures(**{field.name: line.get(field.name)
+                          for field in dataclasses.fields(Figures)})
 
 
 class Ucx:

@@ -53,6 +53,12 @@ HOST_ROWS = {
     ],
 }
 
+# Against Shunt with no other peer.
+IDLE_PEERS = 256
+IDLE_LATENCY = Row(Job("tag_lat", 8, 1_000_000), latency(1.2))
+IDLE_MEMORY_LABEL = "memory of each"
+IDLE_PEER_BYTES = 128 * KIB
+
 # Against UCX, and against a plain device copy.
 GPU_LATENCY = Row(Job("tag_lat", 8, 10_000, "cuda"), latency(0.85))
 GPU_BANDWIDTH = Row(Job("tag_bw", 64 * MIB, 4000, "cuda"), bandwidth(0.95, "64 MiB bandwidth"))

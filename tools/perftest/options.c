@@ -30,6 +30,7 @@ enum {
 	OPTION_TOUCH,
 	OPTION_JSON,
 	OPTION_SAMPLE,
+	OPTION_IDLE_PEERS,
 	OPTION_TIMEOUT,
 	OPTION_VERSION,
 };
@@ -54,6 +55,7 @@ static const struct option long_options[] = {
 	{ "touch", no_argument, NULL, OPTION_TOUCH },
 	{ "json", no_argument, NULL, OPTION_JSON },
 	{ "sample", required_argument, NULL, OPTION_SAMPLE },
+	{ "idle-peers", required_argument, NULL, OPTION_IDLE_PEERS },
 	{ "timeout", required_argument, NULL, OPTION_TIMEOUT },
 	{ "version", no_argument, NULL, OPTION_VERSION },
 	{ 0 },
@@ -84,6 +86,7 @@ static void print_help(void)
 	       "      --verify              give each message its own bytes, and check them all\n"
 	       "      --touch               write each message before, and read it after\n"
 	       "      --sample N            read the clock every N iterations (1)\n"
+	       "      --idle-peers N        the client first exchanges 1 MiB with N more peers\n"
 	       "      --timeout SECONDS     give up on a silent partner (%d)\n"
 	       "      --json                print a line of JSON for each size\n"
 	       "      --version\n\n"
@@ -181,6 +184,9 @@ static bool parse_test_option(int code, struct options *options)
 	case OPTION_SAMPLE:
 		plan->iters_per_sample = number("--sample", optarg, 1, UINT32_MAX);
 		return true;
+	case OPTION_IDLE_PEERS:
+		plan->nr_idle_peers = number("--idle-peers", optarg, 0, MAX_IDLE_PEERS);
+		return true;
 	case OPTION_TIMEOUT:
 		plan->timeout_ms = 1000 * number("--timeout", optarg, 1, MAX_TIMEOUT_S);
 		return true;
@@ -242,6 +248,8 @@ static void check_client(struct options *options)
 		usage_error("-b is for the server");
 	if (options->host && !options->port)
 		usage_error("-p is 0; give the port that the server printed");
+	if (plan->nr_idle_peers && !test->layer->needs_context)
+		usage_error("--idle-peers is for tests on the transport, such as tag_lat");
 	objection = test->objection ? test->objection(plan) : NULL;
 	if (objection)
 		usage_error("%s %s", test->name, objection);
@@ -294,7 +302,8 @@ static bool plan_in_range(const struct plan *plan)
 	       memchr(plan->device, 0, sizeof(plan->device)) && plan->nr_sizes <= MAX_SIZES &&
 	       plan->window && plan->window <= MAX_WINDOW && plan->memory < NR_MEMORY_SOURCES &&
 	       plan->data <= DATA_VERIFIED && plan->iters_per_sample && plan->timeout_ms > 0 &&
-	       plan->cpu[SERVER] >= UNSET && plan->cpu[SERVER] < CPU_SETSIZE;
+	       plan->nr_idle_peers <= MAX_IDLE_PEERS && plan->cpu[SERVER] >= UNSET &&
+	       plan->cpu[SERVER] < CPU_SETSIZE;
 }
 
 void options_adopt(struct options *options, const struct plan *plan)

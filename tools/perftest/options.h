@@ -8,6 +8,7 @@
 
 #define MAX_SIZES 64
 #define MAX_WINDOW 4096
+#define MAX_IDLE_PEERS 4096
 #define UNSET (-1)
 
 enum end {
@@ -51,6 +52,8 @@ struct plan {
 	/* By enum end; UNSET leaves the choice to the system. */
 	int32_t cpu[2];
 	int32_t gpu[2];
+	uint32_t nr_idle_peers;
+	uint32_t reserved;
 };
 
 struct options {

@@ -33,6 +33,8 @@ static void print_json(const struct run *run, const struct figures *figures)
 	printf(",\"touched\":%s", run->plan->data != DATA_IGNORED ? "true" : "false");
 	json_member(",", "device", figures->route.device);
 	json_member(",", "protocol", figures->route.protocol);
+	if (run->plan->nr_idle_peers)
+		printf(",\"bytes_per_idle_peer\":%" PRIu64, figures->route.bytes_per_idle_peer);
 	printf(",\"window\":%u}\n", run->window);
 }
 
@@ -52,6 +54,9 @@ static void print_heading(const struct run *run, const struct route *route)
 	printf("%s on %s (plug-in %s), %s memory%s; times are %s\n", run->test->name, route->device,
 	       route->plugin, memory_names[run->plan->memory], data_notes[run->plan->data],
 	       time_notes[run->test->pattern]);
+	if (run->plan->nr_idle_peers)
+		printf("beside %u idle peers, which hold %" PRIu64 " bytes each\n",
+		       run->plan->nr_idle_peers, route->bytes_per_idle_peer);
 	printf("%10s %10s %11s %11s %11s %12s %9s  %s\n", "size", "iters", "p50 us", "p99 us",
 	       "avg us", "msgs/s", "GB/s", "protocol");
 }

@@ -33,6 +33,7 @@ struct route {
 	char plugin[SHUNT_NAME_MAX];
 	char device[SHUNT_NAME_MAX];
 	const char *protocol;
+	uint64_t bytes_per_idle_peer;
 };
 
 /* A layer's calls are made at both ends at once, and exit on failure. */

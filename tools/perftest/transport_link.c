@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "control.h"
+#include "idle_peers.h"
 
 #define SIGNAL_TAG 0
 
@@ -46,6 +47,7 @@ static void *link_open(const struct run *run)
 	must(shunt_connect(link->worker, &theirs, sizeof(theirs), &link->peer), "connect");
 	transport_signal(link);
 	transport_await_signal(link);
+	link->bytes_per_idle_peer = idle_peers_add(run, link->worker);
 	return link;
 }
 
@@ -73,6 +75,7 @@ static void link_describe(const struct run *run, struct route *route)
 	memcpy(route->plugin, path.plugin, sizeof(route->plugin));
 	memcpy(route->device, path.device, sizeof(route->device));
 	route->protocol = shunt_protocol_name(path.protocol);
+	route->bytes_per_idle_peer = link->bytes_per_idle_peer;
 }
 
 const struct layer transport_layer = {

@@ -9,6 +9,7 @@ struct transport_link {
 	struct shunt_worker *worker;
 	struct shunt_peer *peer;
 	int timeout_ms;
+	uint64_t bytes_per_idle_peer;
 	/* By slot; all NULL between loops. */
 	struct shunt_request *requests[MAX_WINDOW];
 };
