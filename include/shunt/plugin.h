@@ -283,6 +283,12 @@ struct shunt_message_ops {
 	 * `qp_destroy` might lose one; `poll` moves them on.
 	 */
 	int (*qp_has_unsent)(struct shunt_hca_qp *qp);
+
+	/*
+	 * NULL unless messages are much cheaper together. What is committed after a call with 1 may
+	 * be held until the call with 0, before which the QP gets only `reserve` and `commit`.
+	 */
+	void (*gather)(struct shunt_hca_qp *qp, int on);
 };
 
 /* struct shunt_qp_attr, with the plug-in's own objects. Only `srq` may be NULL. */

@@ -4,6 +4,7 @@
 #define TRANSPORT_PEER_H
 
 #include "link/link.h"
+#include "transport/burst.h"
 #include "transport/context.h"
 #include "util/copy.h"
 #include "util/hash.h"
@@ -85,6 +86,7 @@ struct shunt_peer {
 	uint64_t heard_at;
 	uint32_t heard_sequence;
 	struct copy_tuner tuner;
+	struct burst burst;
 
 	/* Made on first use. */
 	struct regions *regions;

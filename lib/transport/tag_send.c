@@ -45,13 +45,27 @@ static bool send_queued(struct shunt_peer *peer, struct shunt_request *request)
 	return true;
 }
 
-bool tag_work(struct shunt_peer *peer)
+static bool flush_queued(struct shunt_peer *peer)
 {
 	int sent = 0;
 
 	while (sent < MAX_FLUSHED && !list_empty(&peer->queued) && !peer->ending &&
 	       send_queued(peer, list_first_entry(&peer->queued, struct shunt_request, node.list)))
 		sent++;
+	return sent;
+}
+
+bool tag_work(struct shunt_peer *peer)
+{
+	const struct rail *rail = &peer->rails[0];
+	bool sent;
+
+	if (list_empty(&peer->queued) || !rail->ops->gather)
+		return flush_queued(peer);
+	rail->ops->gather(rail->qp, true);
+	sent = flush_queued(peer);
+	rail->ops->gather(rail->qp, false);
+	burst_note_sent(&peer->burst);
 	return sent;
 }
 
@@ -87,7 +101,8 @@ static int queue_send(struct shunt_peer *peer, const void *buffer, size_t length
 	request_move(request, SEND_QUEUED, &peer->queued);
 	peer->open_at = 0;
 	if (!peer->status) {
-		tag_work(peer);
+		if (!peer->burst.nr_held)
+			tag_work(peer);
 		if (tag_has_work(peer))
 			peer_schedule(peer);
 	}
@@ -100,6 +115,7 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 				  struct shunt_request **handle)
 {
 	struct operation operation;
+	bool is_eager, gathers;
 	uint64_t now;
 	int error =
 		peer_check(peer) ?: operation_check(peer->worker, buffer, length, attr, &operation);
@@ -118,10 +134,18 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 		worker_poll(peer->worker);
 	if (peer->ending)
 		return peer_report(peer);
-	if (peer->status || !list_empty(&peer->queued) || operation_is_special(&operation) ||
-	    !may_send_eagerly(peer, length) || !send_eagerly(peer, buffer, length, tag))
+	is_eager = !operation_is_special(&operation) && may_send_eagerly(peer, length);
+	gathers = !peer->status && peer->rails[0].ops->gather;
+	if (gathers)
+		burst_add(&peer->burst, is_eager);
+	if (peer->status || !list_empty(&peer->queued) || !is_eager || peer->burst.nr_held ||
+	    !send_eagerly(peer, buffer, length, tag))
 		return queue_send(peer, buffer, length, tag, &operation, handle);
-	peer->open_at = now;
+	/* Such a device's sends all come this way, to be counted. */
+	if (gathers)
+		burst_note_sent(&peer->burst);
+	else
+		peer->open_at = now;
 	*handle = NULL;
 	return 0;
 }

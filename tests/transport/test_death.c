@@ -78,7 +78,11 @@ static int post_doomed(struct end *end, enum moment moment, char *buffer,
 		requests[count++] = start_send(end, buffer, VICTIM_BYTES, 1);
 		return count;
 	}
-	/* Until the queue to the peer is full, and some more. */
+	/* Until the queue to the peer is full, and stays so while a kernel grows its buffers. */
+	do
+		requests[count] = start_send(end, buffer, 1000, 1);
+	while (!shunt_wait(&requests[count], 300, NULL));
+	count++;
 	while (count < 10)
 		if ((requests[count] = start_send(end, buffer, 1000, 1)))
 			count++;

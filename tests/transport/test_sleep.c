@@ -113,9 +113,14 @@ static void returning_room_and_credit_wake_a_blocked_sender(void **state)
 
 		count_warnings();
 		pair_open(&pair, &attr);
-		for (; !blocked; sent++)
-			blocked = start_send(&pair.a, &word, sizeof(word), 1);
-		arm_until_quiet(&pair.a);
+		/* A send may be pending only until the next progress, or the kernel's next packet.
+		 */
+		do {
+			for (; !blocked; sent++)
+				blocked = start_send(&pair.a, &word, sizeof(word), 1);
+			if (shunt_test(&blocked, NULL))
+				arm_until_quiet(&pair.a);
+		} while (!shunt_test(&blocked, NULL));
 		for (int i = 0; i < sent - 1; i++)
 			assert_ok(finish(start_recv(&pair.b, &word, sizeof(word), 1)));
 		assert_true(becomes_readable(&pair.a, TEST_TIMEOUT_MS));

@@ -138,6 +138,9 @@ static void path_query_tells_what_a_transfer_takes(void **state)
 
 static void receive_finishes_while_its_sender_computes(void **state)
 {
+	/* As on tcp, which makes no such promise. */
+	bool sender_serves_reads =
+		device_reads() && device_has_cap(SHUNT_CAP_NEEDS_TARGET_PROGRESS);
 	struct pair *pair = *state;
 
 	for (int mix = 0; mix < MEMORY_MIXES; mix++) {
@@ -151,7 +154,7 @@ static void receive_finishes_while_its_sender_computes(void **state)
 		/* The sender makes one turn's progress, so that both ways bring a part. */
 		shunt_progress(pair->b.worker);
 		shunt_progress(pair->a.worker);
-		assert_ok(finish(recv));
+		assert_ok(sender_serves_reads ? pair_wait(pair, &recv, NULL) : finish(recv));
 		assert_true(pattern_matches(to, LONG_BYTES, mix));
 		assert_ok(finish(send));
 		buffer_free(&pair->a, from, mix & 1);

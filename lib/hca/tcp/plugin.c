@@ -116,6 +116,7 @@ static const struct shunt_message_ops tcp_messages = {
 	.read_start = tcp_read_start,
 	.read_cancel = tcp_read_cancel,
 	.qp_has_unsent = tcp_qp_has_unsent,
+	.gather = tcp_gather,
 };
 
 const struct shunt_plugin shunt_plugin = {

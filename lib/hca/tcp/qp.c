@@ -66,6 +66,7 @@ static void connected_ready(struct tcp_socket *socket, uint32_t events)
 
 	if (events & ~EPOLLOUT) {
 		qp->rx.is_readable = true;
+		qp->rx.is_ending |= events & TCP_END_EVENTS;
 		qp->rx.just_drained = false;
 	}
 	if (events & ~EPOLLIN)
@@ -90,8 +91,12 @@ void tcp_qp_start(struct tcp_qp *qp, struct tcp_socket *socket)
 	/* Probes of a full window would otherwise back off to one in two minutes. */
 	tcp_socket_set(socket, TCP_RTO_MAX_MS,
 		       min_u64(max_u64(probe_ms, RTO_MAX_LEAST_MS), RTO_MAX_MOST_MS));
+	/* Loopback has no congestion, and pacing, such as BBR's, only costs time there. */
+	if (worker->hca->interface.is_loopback)
+		setsockopt(socket->fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 	socket->qp = qp;
 	socket->ready = connected_ready;
+	tcp_socket_watch(socket, TCP_INPUT_EVENTS);
 	qp->socket = socket;
 	qp->base.status = 0;
 	qp->rx.is_readable = true;
@@ -102,13 +107,8 @@ void tcp_qp_start(struct tcp_qp *qp, struct tcp_socket *socket)
 
 static void stop_receiving(struct tcp_qp *qp)
 {
-	struct shunt_hca_worker *worker = qp->worker;
-
-	if (worker->favourite == qp)
-		worker->favourite = NULL;
-	if (worker->last_heard == qp)
-		worker->last_heard = NULL;
-	tcp_buffer_put(worker, &qp->rx.buffer.data);
+	tcp_forget_input(qp);
+	tcp_buffer_put(qp->worker, &qp->rx.buffer.data);
 	qp->rx = (struct tcp_receiver){};
 }
 
@@ -195,10 +195,10 @@ static void lingering_ready(struct tcp_socket *socket, uint32_t events)
 
 	if (events & ~EPOLLIN)
 		tcp_unblock(qp);
-	if (!discard_input(qp) || !unsent_bytes(qp))
+	if (!discard_input(qp) || !unsent_bytes(qp) || tcp_qp_abandoned(&qp->base))
 		free_qp(qp);
-	else if (!qp->tx.leftover.data)
-		shutdown(socket->fd, SHUT_WR);
+	else if (!qp->tx.leftover.data && !socket->has_shut)
+		socket->has_shut = !shutdown(socket->fd, SHUT_WR);
 }
 
 void tcp_qp_destroy(struct shunt_hca_qp *base)

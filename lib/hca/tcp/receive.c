@@ -12,6 +12,12 @@
 #define MAX_FILLS 4
 /* For TCP_QUICKACK: an even value sends the ACK that is due, and goes on delaying later ones. */
 #define ACK_ONCE 2
+/*
+ * Each ACK costs the sender of a burst a packet. So the next waits for this share of the time that
+ * the burst has lasted, up to a limit, unless we are about to sleep.
+ */
+#define ACK_PAUSE_SHARE 4
+#define LONGEST_ACK_PAUSE_NS (400 * NS_PER_US)
 
 static uint32_t buffered(const struct tcp_receiver *rx)
 {
@@ -173,6 +179,8 @@ static bool parse(struct tcp_qp *qp)
 			return false;
 		}
 		rx->peer_in_burst = frame->flags & TCP_FRAME_IN_BURST;
+		if (!rx->peer_in_burst)
+			rx->burst_began_at = 0;
 		if (frame->type != TCP_FRAME_DATA && buffered(rx) < tcp_frame_bytes(frame->length))
 			return false;
 		if (likely(frame->type == TCP_FRAME_MESSAGE))
@@ -208,16 +216,6 @@ static uint32_t bytes_to_buffer(const struct tcp_receiver *rx)
 	if (buffered(rx) >= sizeof(struct tcp_frame))
 		missing = tcp_frame_bytes(first_frame(rx)->length) - buffered(rx);
 	return min_u64(space, missing + LOOK_AHEAD_BYTES);
-}
-
-static void note_input(struct tcp_qp *qp)
-{
-	struct shunt_hca_worker *worker = qp->worker;
-
-	worker->favourite = worker->last_heard == qp ? qp : NULL;
-	worker->last_heard = qp;
-	worker->idle_polls = 0;
-	qp->rx.owes_ack = true;
 }
 
 static __cold void input_ended(struct tcp_qp *qp, int error)
@@ -265,14 +263,15 @@ static void fill(struct tcp_qp *qp)
 		got = recv(qp->socket->fd, parts[1].iov_base, parts[1].iov_len, 0);
 		error = errno;
 	}
-	rx->is_readable = got == (ssize_t)(parts[0].iov_len + parts[1].iov_len);
+	rx->is_readable = rx->is_ending || got == (ssize_t)(parts[0].iov_len + parts[1].iov_len);
 	rx->just_drained = !rx->is_readable;
 	if (got <= 0) {
 		if (!got || error != EAGAIN)
 			input_ended(qp, got ? error : 0);
 		return;
 	}
-	note_input(qp);
+	tcp_note_input(qp);
+	rx->is_unacknowledged = true;
 	landed = min_u64(got, parts[0].iov_len);
 	rx->buffer.end += got - landed;
 	if (landed)
@@ -281,9 +280,21 @@ static void fill(struct tcp_qp *qp)
 
 void tcp_acknowledge(struct tcp_qp *qp)
 {
-	if (qp->rx.owes_ack && qp->rx.peer_in_burst)
-		tcp_socket_set(qp->socket, TCP_QUICKACK, ACK_ONCE);
-	qp->rx.owes_ack = false;
+	struct tcp_receiver *rx = &qp->rx;
+	uint64_t now;
+
+	if (!tcp_owes_ack(qp))
+		return;
+	now = clock_ns();
+	rx->is_unacknowledged = false;
+	/* A sender that paused without polling has begun another burst. */
+	if (!rx->burst_began_at || now > rx->next_ack_at + 4 * LONGEST_ACK_PAUSE_NS)
+		rx->burst_began_at = now;
+	rx->next_ack_at =
+		now + min_u64((now - rx->burst_began_at) / ACK_PAUSE_SHARE, LONGEST_ACK_PAUSE_NS);
+	tcp_socket_set(qp->socket, TCP_QUICKACK, ACK_ONCE);
+	/* If none was due, that has left the kernel acknowledging each packet. */
+	tcp_socket_set(qp->socket, TCP_QUICKACK, 0);
 }
 
 static bool find_message(struct tcp_qp *qp, int max_fills)
@@ -303,7 +314,8 @@ bool tcp_receive(struct tcp_qp *qp)
 	rx->just_drained = false;
 	if (find_message(qp, MAX_FILLS))
 		return true;
-	if (!rx->is_readable)
+	if (tcp_owes_ack(qp) && !rx->is_readable &&
+	    (!rx->burst_began_at || clock_ns() >= rx->next_ack_at))
 		tcp_acknowledge(qp);
 	if (!buffered(rx))
 		tcp_buffer_put(qp->worker, &rx->buffer.data);

@@ -3,7 +3,8 @@
  * What a tcp QP sends: messages, requests to read, and the bytes that the peer reads.
  *
  * A committed message must travel even if its sender never calls again. So each is handed to the
- * kernel at once, and a reservation succeeds only if the kernel has room for it.
+ * kernel at once, or when the caller stops gathering, and a reservation succeeds only if the kernel
+ * has room for it.
  *
  * The costly part is the packet, not the call. In a burst, Nagle's algorithm is turned on, and the
  * kernel gathers frames until the packet before them is acknowledged. Those frames are marked, and
@@ -25,7 +26,7 @@
 /* The kernel's own bookkeeping for a write, and for its packets, counts against its buffer. */
 #define WRITE_OVERHEAD KIB
 #define PACKET_OVERHEAD_SHARE 8
-#define MAX_CHUNK (256 * KIB)
+#define MAX_CHUNK MIB
 #define MIN_CHUNK (4 * KIB)
 /* The room that the bytes of reads leave for messages. */
 #define MESSAGE_ROOM (12 * KIB)
@@ -39,7 +40,7 @@ static void set_blocked(struct tcp_qp *qp, bool is_blocked)
 {
 	qp->worker->nr_blocked += is_blocked - qp->tx.is_blocked;
 	qp->tx.is_blocked = is_blocked;
-	tcp_socket_watch(qp->socket, is_blocked ? EPOLLIN | EPOLLOUT : EPOLLIN);
+	tcp_socket_watch(qp->socket, TCP_INPUT_EVENTS | (is_blocked ? EPOLLOUT : 0));
 }
 
 static void drop_leftover(struct tcp_sender *tx)
@@ -179,30 +180,59 @@ void tcp_end_burst(struct tcp_qp *qp)
 	qp->tx.streak = qp->tx.streak_at_poll = 0;
 }
 
-/* The payload follows `frame`, with space for the padding. */
-static void send_frame(struct tcp_qp *qp, struct tcp_frame *frame, uint16_t type, uint32_t length)
+static bool next_write_is_in_burst(const struct tcp_sender *tx)
 {
-	struct iovec whole = { frame, tcp_frame_bytes(length) };
-	bool in_burst = ++qp->tx.streak >= BURST_FRAMES || qp->tx.nagles;
+	return tx->streak + 1 >= BURST_FRAMES || tx->nagles;
+}
 
-	*frame = (struct tcp_frame){ length, type, in_burst ? TCP_FRAME_IN_BURST : 0 };
-	memset((char *)(frame + 1) + length, 0, whole.iov_len - sizeof(*frame) - length);
-	write_frame(qp, &whole, 1, whole.iov_len);
+/* The payload follows `frame`, with space for the padding. Returns the bytes of it all. */
+static uint32_t seal_frame(const struct tcp_qp *qp, struct tcp_frame *frame, uint16_t type,
+			   uint32_t length)
+{
+	uint32_t bytes = tcp_frame_bytes(length);
+
+	*frame = (struct tcp_frame){ length, type,
+				     next_write_is_in_burst(&qp->tx) ? TCP_FRAME_IN_BURST : 0 };
+	memset((char *)(frame + 1) + length, 0, bytes - sizeof(*frame) - length);
+	return bytes;
+}
+
+static void send_frames(struct tcp_qp *qp, void *frames, uint32_t bytes)
+{
+	bool in_burst = next_write_is_in_burst(&qp->tx);
+
+	qp->tx.streak++;
+	write_frame(qp, &(struct iovec){ frames, bytes }, 1, bytes);
 	if (in_burst && !qp->tx.nagles)
 		begin_burst(qp);
 	tcp_activate(qp);
 }
 
+static void send_gathered(struct tcp_qp *qp)
+{
+	if (qp->tx.gathered)
+		send_frames(qp, qp->tx.staging, qp->tx.gathered);
+	qp->tx.gathered = 0;
+}
+
 void *tcp_reserve(struct shunt_hca_qp *base, uint32_t length)
 {
 	struct tcp_qp *qp = to_tcp_qp(base);
+	struct tcp_sender *tx = &qp->tx;
+	uint64_t together = tx->gathered + tcp_frame_bytes(length);
 
-	if (base->status || length > TCP_MAX_MESSAGE || !has_room(qp, tcp_frame_bytes(length)))
+	if (base->status || length > TCP_MAX_MESSAGE)
 		return NULL;
-	if (!qp->tx.staging)
-		qp->tx.staging = tcp_buffer_get(qp->worker);
-	if (likely(qp->tx.staging))
-		return qp->tx.staging + sizeof(struct tcp_frame);
+	/* Frames are gathered only while the kernel is sure to take them all. */
+	if (together > TCP_BUFFER_BYTES || charge(together) > tx->room) {
+		send_gathered(qp);
+		if (!has_room(qp, tcp_frame_bytes(length)))
+			return NULL;
+	}
+	if (!tx->staging)
+		tx->staging = tcp_buffer_get(qp->worker);
+	if (likely(tx->staging))
+		return tx->staging + tx->gathered + sizeof(struct tcp_frame);
 	services->log(SHUNT_LOG_WARN, "a tcp QP has no memory for a message");
 	break_stream(qp);
 	return NULL;
@@ -211,8 +241,22 @@ void *tcp_reserve(struct shunt_hca_qp *base, uint32_t length)
 void tcp_commit(struct shunt_hca_qp *base, uint32_t length)
 {
 	struct tcp_qp *qp = to_tcp_qp(base);
+	struct tcp_sender *tx = &qp->tx;
 
-	send_frame(qp, (struct tcp_frame *)qp->tx.staging, TCP_FRAME_MESSAGE, length);
+	tx->gathered += seal_frame(qp, (struct tcp_frame *)(tx->staging + tx->gathered),
+				   TCP_FRAME_MESSAGE, length);
+	if (!tx->is_gathering)
+		tcp_gather(base, false);
+}
+
+void tcp_gather(struct shunt_hca_qp *base, int on)
+{
+	struct tcp_qp *qp = to_tcp_qp(base);
+
+	qp->tx.is_gathering = on;
+	if (on)
+		return;
+	send_gathered(qp);
 	tcp_buffer_put(qp->worker, &qp->tx.staging);
 }
 
@@ -232,7 +276,8 @@ int tcp_read_start(struct shunt_hca_qp *base, struct shunt_read *read)
 	read->status = -EINPROGRESS;
 	rx->reads[(rx->first_read + rx->nr_reads++) % TCP_MAX_READS] =
 		(struct tcp_pending_read){ read, read->length };
-	send_frame(qp, &request.frame, TCP_FRAME_READ, sizeof(request.range));
+	send_frames(qp, &request,
+		    seal_frame(qp, &request.frame, TCP_FRAME_READ, sizeof(request.range)));
 	return 0;
 }
 

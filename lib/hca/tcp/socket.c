@@ -40,10 +40,19 @@ int tcp_socket_open(struct shunt_hca_worker *worker, int fd, uint32_t events,
 void tcp_socket_watch(struct tcp_socket *socket, uint32_t events)
 {
 	struct epoll_event event = { .events = events, .data.ptr = socket };
+	int change = !events ? EPOLL_CTL_DEL : socket->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
 
-	if (events != socket->events)
-		epoll_ctl(socket->worker->epoll, EPOLL_CTL_MOD, socket->fd, &event);
+	if (events == socket->events)
+		return;
 	socket->events = events;
+	if (!epoll_ctl(socket->worker->epoll, change, socket->fd, &event) ||
+	    change != EPOLL_CTL_ADD)
+		return;
+	/* No event will ever come, so the QP reads on to an end. */
+	services->log(SHUNT_LOG_WARN, "cannot watch a tcp QP's socket: %m");
+	shutdown(socket->fd, SHUT_RDWR);
+	socket->qp->rx.is_readable = socket->qp->rx.is_ending = true;
+	tcp_activate(socket->qp);
 }
 
 void tcp_socket_close(struct tcp_socket *socket)

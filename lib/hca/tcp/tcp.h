@@ -4,6 +4,7 @@
 #define HCA_TCP_H
 
 #include <errno.h>
+#include <sys/epoll.h>
 
 #include "hca/tcp/wire.h"
 #include "util/clock.h"
@@ -12,6 +13,9 @@
 /* Holds the longest frame even after most of another. */
 #define TCP_BUFFER_BYTES (2 * (TCP_MAX_MESSAGE + sizeof(struct tcp_frame)))
 #define TCP_SPARE_BUFFERS 4
+/* Edges, because it is poll that reads the input, and `service` must quieten the descriptor. */
+#define TCP_INPUT_EVENTS (EPOLLIN | EPOLLRDHUP | EPOLLET)
+#define TCP_END_EVENTS (EPOLLRDHUP | EPOLLHUP | EPOLLERR)
 
 struct shunt_hca {
 	struct shunt_interface interface;
@@ -20,10 +24,12 @@ struct shunt_hca {
 
 struct tcp_socket {
 	int fd;
-	/* What epoll watches it for. */
+	/* What epoll watches it for; 0 for a favourite that has left the set. */
 	uint32_t events;
 	void (*ready)(struct tcp_socket *socket, uint32_t events);
 	struct shunt_hca_worker *worker;
+	/* A lingering socket has sent its FIN. */
+	bool has_shut;
 	/* NULL for a listener, a stranger and the timer. */
 	struct tcp_qp *qp;
 	/* On its QP's candidates, or on one of the worker's lists. */
@@ -55,17 +61,22 @@ struct tcp_receiver {
 	struct tcp_buffer buffer;
 	/* What has yet to come of the data frame that is under way. */
 	uint32_t data_left, padding_left;
-	bool is_readable;
+	/* After `is_ending`, no further event comes: it stays readable until the end is read. */
+	bool is_readable, is_ending;
 	/* The socket was found empty a moment ago, so the next peek need not ask it. */
 	bool just_drained;
-	bool peer_in_burst, owes_ack;
+	bool peer_in_burst, is_unacknowledged;
+	/* The first is 0 until we have hurried an ACK in this burst. */
+	uint64_t burst_began_at, next_ack_at;
 	uint32_t first_read, nr_reads;
 	struct tcp_pending_read reads[TCP_MAX_READS];
 };
 
 struct tcp_sender {
-	/* The reserved frame. */
+	/* Holds `gathered` bytes of committed frames, and then the reserved one. */
 	char *staging;
+	uint32_t gathered;
+	bool is_gathering;
 	/* The end of a frame that the kernel did not take whole. */
 	struct tcp_buffer leftover;
 	/* The kernel surely has this much room. */
@@ -116,6 +127,8 @@ struct shunt_hca_worker {
 	struct list_head active;
 	/* The QP that alone has had input of late, which poll reads without asking epoll. */
 	struct tcp_qp *favourite;
+	/* Since it became that, or the worker was last armed. */
+	uint32_t favourite_inputs;
 	struct tcp_qp *last_heard;
 	uint32_t nr_connected, nr_blocked;
 	uint32_t nr_polls, idle_polls;
@@ -156,6 +169,12 @@ static inline void tcp_tell(struct tcp_qp *qp)
 	tcp_activate(qp);
 }
 
+/* Whether the peer's kernel may be holding frames until we acknowledge those that came. */
+static inline bool tcp_owes_ack(const struct tcp_qp *qp)
+{
+	return qp->rx.peer_in_burst && qp->rx.is_unacknowledged;
+}
+
 /* socket.c */
 
 /* Takes `fd`, which may be an error, and watches it. */
@@ -178,6 +197,9 @@ int tcp_worker_fd(struct shunt_hca_worker *worker);
 void tcp_service(struct shunt_hca_worker *worker);
 int tcp_poll(struct shunt_hca_worker *worker, struct shunt_hca_qp **ready, int max);
 int tcp_arm(struct shunt_hca_worker *worker);
+/* These two keep track of the favourite. */
+void tcp_note_input(struct tcp_qp *qp);
+void tcp_forget_input(struct tcp_qp *qp);
 int tcp_timer_create(struct shunt_hca_worker *worker);
 /* After a change to `handshakes_at` or `silence_at`, or to the lists that they serve. */
 void tcp_timer_update(struct shunt_hca_worker *worker);
@@ -221,6 +243,7 @@ void tcp_finish_lingering(struct shunt_hca_worker *worker);
 
 void *tcp_reserve(struct shunt_hca_qp *base, uint32_t length);
 void tcp_commit(struct shunt_hca_qp *base, uint32_t length);
+void tcp_gather(struct shunt_hca_qp *base, int on);
 int tcp_read_start(struct shunt_hca_qp *base, struct shunt_read *read);
 /* Poll's turn for a connected QP. True if it needs another. */
 bool tcp_transmit(struct tcp_qp *qp);

@@ -3,8 +3,9 @@
  * The tcp plug-in's workers: polling, arming, the timer, and the buffers that QPs borrow.
  *
  * Poll learns of input from epoll. While one QP alone has had any, poll reads that socket straight
- * away, which saves a system call for each message; and when none has had any for long, it asks
- * only now and then, so that a worker's other devices do not pay for idle sockets.
+ * away, which saves a system call for each message; and until the next sleep that socket leaves the
+ * epoll set, which saves each packet a wake-up call. When none has had any input for long, poll
+ * asks only now and then, so that a worker's other devices do not pay for idle sockets.
  */
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -16,6 +17,8 @@
 #define MAX_EVENTS 64
 /* Beside a favourite, the other sockets are looked at once in this many polls. */
 #define FAVOURITE_POLLS 8
+/* Reads of a favourite, with no sleep between, that make two calls of epoll_ctl() worth while. */
+#define UNWATCH_AFTER_INPUTS 16
 /* After this many polls with no traffic, the sockets are looked at only every COLD_LOOK_NS. */
 #define COLD_AFTER_POLLS 8192
 #define COLD_LOOK_NS (5 * NS_PER_US)
@@ -156,6 +159,39 @@ static bool is_time_to_look(struct shunt_hca_worker *worker)
 	return true;
 }
 
+static void watch_favourite(struct shunt_hca_worker *worker)
+{
+	if (worker->favourite && !worker->favourite->socket->events)
+		tcp_socket_watch(worker->favourite->socket, TCP_INPUT_EVENTS);
+	worker->favourite_inputs = 0;
+}
+
+void tcp_note_input(struct tcp_qp *qp)
+{
+	struct shunt_hca_worker *worker = qp->worker;
+
+	if (worker->favourite == qp) {
+		worker->favourite_inputs++;
+	} else {
+		watch_favourite(worker);
+		worker->favourite = worker->last_heard == qp ? qp : NULL;
+	}
+	worker->last_heard = qp;
+	worker->idle_polls = 0;
+}
+
+void tcp_forget_input(struct tcp_qp *qp)
+{
+	struct shunt_hca_worker *worker = qp->worker;
+
+	if (worker->favourite == qp) {
+		watch_favourite(worker);
+		worker->favourite = NULL;
+	}
+	if (worker->last_heard == qp)
+		worker->last_heard = NULL;
+}
+
 static void look_for_input(struct shunt_hca_worker *worker)
 {
 	struct tcp_qp *favourite = worker->favourite;
@@ -163,19 +199,22 @@ static void look_for_input(struct shunt_hca_worker *worker)
 
 	worker->nr_polls++;
 	if (worker->idle_polls >= COLD_AFTER_POLLS) {
+		watch_favourite(worker);
 		if (is_time_to_look(worker))
 			tcp_service(worker);
 		return;
 	}
 	worker->idle_polls++;
-	if (!favourite || worker->nr_blocked) {
+	if (!favourite) {
 		tcp_service(worker);
 		return;
 	}
+	if (worker->favourite_inputs >= UNWATCH_AFTER_INPUTS && !favourite->tx.is_blocked)
+		tcp_socket_watch(favourite->socket, 0);
 	favourite->rx.is_readable = true;
 	tcp_activate(favourite);
 	has_others = worker->nr_connected > 1 || !list_empty(&worker->unconnected);
-	if (has_others && !(worker->nr_polls % FAVOURITE_POLLS))
+	if (worker->nr_blocked || (has_others && !(worker->nr_polls % FAVOURITE_POLLS)))
 		tcp_service(worker);
 }
 
@@ -183,7 +222,7 @@ static void look_for_input(struct shunt_hca_worker *worker)
 static bool take_turn(struct tcp_qp *qp)
 {
 	bool has_message = qp->socket && tcp_receive(qp);
-	bool has_more = qp->socket && (tcp_transmit(qp) || qp->rx.is_readable);
+	bool has_more = qp->socket && (tcp_transmit(qp) || qp->rx.is_readable || tcp_owes_ack(qp));
 	bool is_ready = has_message || qp->has_news;
 
 	qp->has_news = false;
@@ -216,9 +255,12 @@ int tcp_arm(struct shunt_hca_worker *worker)
 	struct tcp_qp *qp, *next;
 
 	worker->room_has_returned = false;
+	watch_favourite(worker);
 	list_for_each_entry_safe(qp, next, &worker->active, active) {
-		if (qp->socket)
+		if (qp->socket) {
 			tcp_end_burst(qp);
+			tcp_acknowledge(qp);
+		}
 		if (take_turn(qp))
 			tcp_tell(qp);
 	}
