@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Messages on the byte stream: framing, coalescing, and its end. */
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "tcp/rig.h"
+
+#define SHORT_BYTES 24
+/* Fewer than the smallest default socket buffer takes. */
+#define BURST 100
+
+static char payload[TCP_MAX_MESSAGE];
+
+static bool commit(struct rig *rig, uint32_t length, uint64_t seed)
+{
+	void *room = rig->ops->reserve(rig->qp, length);
+
+	if (room) {
+		pattern_fill(room, length, seed);
+		rig->ops->commit(rig->qp, length);
+	}
+	return room;
+}
+
+/* Makes no call on the plug-in. */
+static void hear_message(struct rig *rig, uint32_t length, uint64_t seed)
+{
+	struct timeval limit = { .tv_sec = TEST_TIMEOUT_MS / 1000 };
+	struct tcp_frame frame;
+
+	assert_ok(setsockopt(rig->socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit)));
+	assert_true(hear(rig->socket, &frame, sizeof(frame)));
+	assert_int_equal(frame.type, TCP_FRAME_MESSAGE);
+	assert_int_equal(frame.length, length);
+	assert_true(hear(rig->socket, payload, tcp_frame_bytes(length) - sizeof(frame)));
+	assert_true(pattern_matches(payload, length, seed));
+}
+
+static uint32_t packets_received(const struct rig *rig)
+{
+	struct tcp_info info = {};
+	socklen_t length = sizeof(info);
+
+	assert_ok(getsockopt(rig->socket, IPPROTO_TCP, TCP_INFO, &info, &length));
+	return info.tcpi_data_segs_in;
+}
+
+static void each_address_of_loopback_carries_messages(void **state)
+{
+	struct rig *rig = *state;
+
+	for (int i = 0; i < rig->address.nr_ips; i++) {
+		rig_renew(rig);
+		rig_connect(rig, i);
+		pattern_fill(payload, TCP_MAX_MESSAGE, i);
+		assert_true(rig_tell_frame(rig, TCP_FRAME_MESSAGE, payload, TCP_MAX_MESSAGE));
+		rig_expect_message(rig, TCP_MAX_MESSAGE, i);
+		assert_true(commit(rig, 5, i));
+		hear_message(rig, 5, i);
+	}
+}
+
+static void a_message_that_comes_byte_by_byte_shows_only_when_whole(void **state)
+{
+	struct {
+		struct tcp_frame frame;
+		char bytes[16];
+	} whole = { { 13, TCP_FRAME_MESSAGE, 0 }, {} };
+	struct rig *rig = *state;
+	uint32_t length;
+
+	pattern_fill(whole.bytes, 13, 1);
+	for (size_t i = 0; i < sizeof(whole); i++) {
+		assert_null(rig->ops->peek(rig->qp, &length));
+		assert_true(rig_tell(rig, (char *)&whole + i, 1));
+	}
+	rig_expect_message(rig, 13, 1);
+}
+
+static void a_message_that_is_cut_short_never_shows(void **state)
+{
+	struct tcp_frame frame = { 100, TCP_FRAME_MESSAGE, 0 };
+	struct rig *rig = *state;
+
+	pattern_fill(payload, 50, 1);
+	assert_true(rig_tell_frame(rig, TCP_FRAME_MESSAGE, payload, 50));
+	assert_true(rig_tell(rig, &frame, sizeof(frame)) && rig_tell(rig, payload, 50));
+	assert_ok(shutdown(rig->socket, SHUT_WR));
+	rig_expect_message(rig, 50, 1);
+	assert_result(rig_await_end(rig), -ECONNRESET);
+}
+
+static void sending_to_a_closed_peer_raises_no_signal(void **state)
+{
+	struct rig *rig = *state;
+
+	close(rig->socket);
+	rig->socket = -1;
+	for (int i = 0; i < BURST; i++)
+		commit(rig, SHORT_BYTES, i);
+	assert_result(rig_await_end(rig), -ECONNRESET);
+}
+
+/* The peer here does nothing to hurry its ACKs, and reads only after the kernel has filled up. */
+static void all_that_is_committed_arrives_with_no_further_call(void **state)
+{
+	static const uint32_t lengths[] = { SHORT_BYTES, 1000, 8 * KIB + 16 };
+	struct rig *rig = *state;
+
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(lengths); i++) {
+		uint32_t length = lengths[i / 2], count = 0;
+
+		rig_reconnect(rig);
+		rig->ops->gather(rig->qp, i % 2);
+		while (count < 10000 && commit(rig, length, count))
+			count++;
+		rig->ops->gather(rig->qp, false);
+		assert_true(count > 0);
+		for (uint32_t number = 0; number < count; number++)
+			hear_message(rig, length, number);
+	}
+}
+
+static void gathered_messages_share_a_packet(void **state)
+{
+	struct rig *rig = *state;
+	uint32_t before = packets_received(rig);
+
+	rig->ops->gather(rig->qp, true);
+	for (int i = 0; i < BURST; i++)
+		assert_true(commit(rig, SHORT_BYTES, i));
+	rig->ops->gather(rig->qp, false);
+	for (int i = 0; i < BURST; i++)
+		hear_message(rig, SHORT_BYTES, i);
+	/* A slow machine may have had time to repeat it. */
+	assert_in_range(packets_received(rig) - before, 1, 5);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		rig_test(each_address_of_loopback_carries_messages),
+		rig_test(a_message_that_comes_byte_by_byte_shows_only_when_whole),
+		rig_test(a_message_that_is_cut_short_never_shows),
+		rig_test(sending_to_a_closed_peer_raises_no_signal),
+		rig_test(all_that_is_committed_arrives_with_no_further_call),
+		rig_test(gathered_messages_share_a_packet),
+	};
+
+	return run_selected_tests(tests, argc, argv);
+}
