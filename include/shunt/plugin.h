@@ -286,9 +286,19 @@ struct shunt_message_ops {
 
 	/*
 	 * NULL unless messages are much cheaper together. What is committed after a call with 1 may
-	 * be held until the call with 0, before which the QP gets only `reserve` and `commit`.
+	 * be held until the call with 0, before which the QP is only asked to send.
 	 */
 	void (*gather)(struct shunt_hca_qp *qp, int on);
+
+	/*
+	 * Both NULL unless they save a copy. The first is `commit`, and sends after the message as
+	 * many bytes of `tail` as it returns: at least one. Once that message is released, the
+	 * second stores up to `length` of them, and returns their number, 0 if the next message
+	 * follows, or -EAGAIN until `poll` tells of more. `peek` drops what has not been taken.
+	 */
+	uint32_t (*commit_with_tail)(struct shunt_hca_qp *qp, uint32_t length, const void *tail,
+				     uint32_t tail_length);
+	int (*take_tail)(struct shunt_hca_qp *qp, void *to, uint32_t length);
 };
 
 /* struct shunt_qp_attr, with the plug-in's own objects. Only `srq` may be NULL. */

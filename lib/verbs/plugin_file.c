@@ -152,6 +152,8 @@ static int check_message_calls(const struct shunt_plugin *plugin, uint64_t caps)
 			      CALL(ops, release));
 	if (!error && (caps & (SHUNT_CAP_KEYED_COPY | SHUNT_CAP_PLAIN_READ)))
 		error = require_calls(CALL(ops, copy));
+	if (!error && (ops->commit_with_tail || ops->take_tail))
+		error = require_calls(CALL(ops, commit_with_tail), CALL(ops, take_tail));
 	if (!error && (caps & SHUNT_CAP_KEYED_COPY))
 		error = check_memory_calls(plugin);
 	return error;

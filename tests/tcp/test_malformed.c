@@ -42,7 +42,8 @@ static void a_malformed_frame_ends_the_qp_after_the_messages_before_it(void **st
 {
 	static const struct tcp_frame frames[] = {
 		{ 0, 0, 0 },
-		{ 8, TCP_FRAME_REFUSAL + 1, 0 },
+		{ 8, TCP_FRAME_TAIL + 1, 0 },
+		{ UINT32_MAX, TCP_FRAME_TAIL, 0 },
 		{ TCP_MAX_MESSAGE + 1, TCP_FRAME_MESSAGE, 0 },
 		{ UINT32_MAX, TCP_FRAME_MESSAGE, 0 },
 		{ sizeof(struct tcp_range) - 1, TCP_FRAME_READ, 0 },
@@ -167,6 +168,8 @@ static void tell_made_up_frame(struct rig *rig, const struct shunt_hca_mr *mr, u
 		frame.length = sizeof(range);
 	if (!(dice >> 32 & 15))
 		frame = (struct tcp_frame){ 0, TCP_FRAME_REFUSAL, 0 };
+	else if (!(dice >> 36 & 7))
+		frame.type = TCP_FRAME_TAIL;
 	bytes = tcp_frame_bytes(frame.length);
 	pattern_fill(payload, bytes, dice);
 	memcpy(payload, &frame, sizeof(frame));
@@ -193,6 +196,8 @@ static void made_up_frames_touch_only_what_the_keys_allow(void **state)
 			start_read(rig, mr, &reads[i]);
 		for (int i = 0; i < 40 && !rig->qp->status; i++) {
 			tell_made_up_frame(rig, mr, &seed);
+			if (i % 2)
+				rig->ops->take_tail(rig->qp, window + WINDOW - 99, 99);
 			for (; rig->ops->peek(rig->qp, &length); nr_messages++)
 				rig->ops->release(rig->qp);
 			if (!(test_random(&seed) % 16))

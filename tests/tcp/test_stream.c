@@ -80,6 +80,34 @@ static void a_message_that_comes_byte_by_byte_shows_only_when_whole(void **state
 	rig_expect_message(rig, 13, 1);
 }
 
+/* Whichever way the tail's bytes came, the message after them is whole and aligned. */
+static void a_tail_is_taken_in_any_pieces_or_dropped(void **state)
+{
+	static const uint32_t pieces[] = { 0, 7, 4096, TCP_MAX_MESSAGE };
+	static char taken[TCP_MAX_MESSAGE];
+	const uint32_t length = 20001;
+	struct rig *rig = *state;
+
+	for (size_t i = 0; i < ARRAY_SIZE(pieces); i++) {
+		uint32_t done = 0;
+
+		assert_true(rig_tell_frame(rig, TCP_FRAME_MESSAGE, NULL, 0));
+		rig_expect_message(rig, 0, 0);
+		pattern_fill(payload, length, i);
+		assert_true(rig_tell_frame(rig, TCP_FRAME_TAIL, payload, length));
+		pattern_fill(payload, 9, i);
+		assert_true(rig_tell_frame(rig, TCP_FRAME_MESSAGE, payload, 9));
+		for (int got = pieces[i]; got; rig_turn(rig)) {
+			got = rig->ops->take_tail(rig->qp, taken + done, pieces[i]);
+			assert_true(got == -EAGAIN || (uint32_t)got <= pieces[i]);
+			done += got > 0 ? got : 0;
+		}
+		assert_int_equal(done, pieces[i] ? length : 0);
+		assert_true(pattern_matches(taken, done, i));
+		rig_expect_message(rig, 9, i);
+	}
+}
+
 static void a_message_that_is_cut_short_never_shows(void **state)
 {
 	struct tcp_frame frame = { 100, TCP_FRAME_MESSAGE, 0 };
@@ -144,6 +172,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		rig_test(each_address_of_loopback_carries_messages),
 		rig_test(a_message_that_comes_byte_by_byte_shows_only_when_whole),
+		rig_test(a_tail_is_taken_in_any_pieces_or_dropped),
 		rig_test(a_message_that_is_cut_short_never_shows),
 		rig_test(sending_to_a_closed_peer_raises_no_signal),
 		rig_test(all_that_is_committed_arrives_with_no_further_call),

@@ -179,6 +179,8 @@ struct soft_qp {
 	bool broken;
 	/* Flips whenever the link is full, so that neither requests nor responses starve. */
 	bool requests_first;
+	/* The type of the last message, while its tail may still bring data; else WIRE_NONE. */
+	uint8_t tail_of;
 	struct soft_requester requester;
 	struct soft_responder responder;
 	struct soft_rq own_rq;
@@ -293,6 +295,12 @@ bool soft_qp_say(struct soft_qp *qp, uint8_t type, uint8_t flags, uint8_t code);
 void soft_qp_break(struct soft_qp *qp, int error, enum shunt_wc_status blame, const char *format,
 		   ...) __printf(4, 5) __cold;
 void soft_qp_close_link(struct soft_qp *qp);
+/*
+ * Takes up to `left` bytes of a tail into a scatter list. Returns as take_tail does, or -EACCES for
+ * a bad key.
+ */
+int soft_scatter_tail(struct soft_qp *qp, const struct soft_pd *pd, const struct shunt_sge *sges,
+		      struct soft_cursor *cursor, uint64_t left);
 
 #define soft_qp_protocol_error(qp, what) \
 	soft_qp_break(qp, -EPROTO, SHUNT_WC_GENERAL, "the peer broke the protocol: %s", what)
@@ -321,7 +329,15 @@ static inline uint32_t soft_fragment_bytes(const struct soft_qp *qp, uint64_t le
 		       qp->link->max_message - sizeof(struct wire_request));
 }
 
+/* Whether a transfer of `length` bytes travels in tails, which the device copies in place. */
+static inline bool soft_uses_tails(const struct soft_qp *qp, uint64_t length)
+{
+	return unlikely(length > 16 * KIB) && qp->device->ops.commit_with_tail;
+}
+
 /* soft_requester.c */
+/* This and soft_responder_tail() take the next data of a tail, and return as take_tail does. */
+int soft_requester_tail(struct soft_qp *qp);
 int soft_requester_init(struct soft_requester *requester, const struct shunt_hca_qp_attr *attr);
 int soft_post_send(struct shunt_hca_work_qp *handle, const struct shunt_send_wr *wr,
 		   const struct shunt_send_wr **bad);
@@ -336,6 +352,7 @@ void soft_requester_flush(struct soft_qp *qp);
 /* Returns false to leave the message where it is. */
 bool soft_responder_request(struct soft_qp *qp, struct wire_header header, const char *message,
 			    uint32_t length);
+int soft_responder_tail(struct soft_qp *qp);
 void soft_responder_more(struct soft_qp *qp, const char *data, uint32_t length);
 bool soft_responder_transmit(struct soft_qp *qp);
 

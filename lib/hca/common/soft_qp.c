@@ -66,9 +66,25 @@ void soft_qp_schedule(struct soft_qp *qp)
 	qp->device->unfinished = true;
 }
 
+static __noinline bool send_requests_together(struct soft_qp *qp)
+{
+	bool all_sent;
+
+	qp->device->ops.gather(qp->link, true);
+	all_sent = soft_requester_transmit(qp);
+	qp->device->ops.gather(qp->link, false);
+	return all_sent;
+}
+
 static __force_inline bool send_requests(struct soft_qp *qp)
 {
-	return qp->broken || qp->requester.next == qp->requester.end || soft_requester_transmit(qp);
+	uint32_t waiting = qp->requester.end - qp->requester.next;
+
+	if (qp->broken || !waiting)
+		return true;
+	if (unlikely(waiting > 1 && qp->device->ops.gather))
+		return send_requests_together(qp);
+	return soft_requester_transmit(qp);
 }
 
 /* A broken QP keeps its link only until it has told the peer which request it refused. */
@@ -135,6 +151,8 @@ static __force_inline bool take_message(struct soft_qp *qp, const char *message,
 			return true;
 	}
 
+	if (unlikely(header.flags & WIRE_TAIL) && qp->device->ops.take_tail)
+		qp->tail_of = header.type;
 	if (likely(header.type == WIRE_SHORT_SEND || header.type == WIRE_REQUEST))
 		return soft_responder_request(qp, header, message, length);
 	if (header.type == WIRE_ACK)
@@ -148,6 +166,40 @@ static __force_inline bool take_message(struct soft_qp *qp, const char *message,
 	return true;
 }
 
+int soft_scatter_tail(struct soft_qp *qp, const struct soft_pd *pd, const struct shunt_sge *sges,
+		      struct soft_cursor *cursor, uint64_t left)
+{
+	struct soft_cursor ahead = *cursor;
+	uint32_t step = min_u64(left, SOFT_TURN_BYTES);
+	char *to;
+	int got;
+
+	if (!soft_cursor_step(pd, sges, &ahead, SHUNT_ACCESS_LOCAL_WRITE, &to, &step))
+		return -EACCES;
+	got = qp->device->ops.take_tail(qp->link, to, step);
+	step = got;
+	if (got > 0)
+		soft_cursor_step(pd, sges, cursor, SHUNT_ACCESS_LOCAL_WRITE, &to, &step);
+	return got;
+}
+
+/* Returns false while more of it may come, which a peek would drop. */
+static __noinline bool take_tail(struct soft_qp *qp, uint64_t *bytes)
+{
+	int got = 1;
+
+	for (; got > 0 && qp->tail_of && !qp->broken; *bytes += got) {
+		if (*bytes >= SOFT_TURN_BYTES)
+			return false;
+		got = qp->tail_of == WIRE_RESPONSE ? soft_requester_tail(qp) :
+						     soft_responder_tail(qp);
+		if (got < 0)
+			return false;
+	}
+	qp->tail_of = WIRE_NONE;
+	return true;
+}
+
 static __force_inline void receive(struct soft_qp *qp)
 {
 	const struct shunt_message_ops *ops = &qp->device->ops;
@@ -155,9 +207,12 @@ static __force_inline void receive(struct soft_qp *qp)
 	uint64_t bytes = 0;
 
 	for (int i = 0; i < RECEIVE_BATCH && bytes < SOFT_TURN_BYTES; i++) {
+		const char *message;
 		uint32_t length;
-		const char *message = ops->peek(link, &length);
 
+		if (unlikely(qp->tail_of) && !take_tail(qp, &bytes))
+			break;
+		message = ops->peek(link, &length);
 		if (!message || (likely(!qp->broken) && !take_message(qp, message, length)))
 			break;
 		ops->release(link);

@@ -94,6 +94,19 @@ static __cold void break_on_local_key(struct soft_qp *qp)
 		      (unsigned long long)send->id);
 }
 
+static void finish_read_if_whole(struct soft_qp *qp, const struct soft_send *send)
+{
+	struct soft_requester *requester = &qp->requester;
+
+	if (requester->reading.done < send->length)
+		return;
+	requester->reading = (struct soft_cursor){ 0 };
+	requester->reads_out--;
+	requester->finished++;
+	qp->tail_of = WIRE_NONE;
+	complete_oldest(qp, SHUNT_WC_SUCCESS);
+}
+
 void soft_requester_response(struct soft_qp *qp, const char *data, uint32_t length)
 {
 	struct soft_requester *requester = &qp->requester;
@@ -108,12 +121,22 @@ void soft_requester_response(struct soft_qp *qp, const char *data, uint32_t leng
 		break_on_local_key(qp);
 		return;
 	}
-	if (requester->reading.done < send->length)
-		return;
-	requester->reading = (struct soft_cursor){ 0 };
-	requester->reads_out--;
-	requester->finished++;
-	complete_oldest(qp, SHUNT_WC_SUCCESS);
+	finish_read_if_whole(qp, send);
+}
+
+/* The tail's message has been checked, and has left the oldest read unfinished. */
+int soft_requester_tail(struct soft_qp *qp)
+{
+	struct soft_requester *requester = &qp->requester;
+	const struct soft_send *send = send_at(requester, requester->oldest);
+	int got = soft_scatter_tail(qp, qp->pd, send->sges, &requester->reading,
+				    send->length - requester->reading.done);
+
+	if (got == -EACCES)
+		break_on_local_key(qp);
+	else
+		finish_read_if_whole(qp, send);
+	return got;
 }
 
 static __cold void break_on_refusal(struct soft_qp *qp, unsigned int status)
@@ -248,6 +271,33 @@ static __force_inline enum step send_data(struct soft_qp *qp, const struct soft_
 	return STEP_MOVED;
 }
 
+/* Likewise, with the data in the message's tail. Adds its length to `bytes`. */
+static __noinline enum step send_tail(struct soft_qp *qp, const struct soft_send *send,
+				      uint64_t *bytes)
+{
+	struct soft_requester *requester = &qp->requester;
+	struct soft_cursor ahead = requester->sending;
+	uint32_t front = ahead.done ? sizeof(struct wire_header) : sizeof(struct wire_request);
+	uint32_t length = SOFT_TURN_BYTES;
+	char *message, *from;
+
+	if (!soft_cursor_step(qp->pd, send->sges, &ahead, 0, &from, &length))
+		return fail_gather(qp);
+	message = qp->device->ops.reserve(qp->link, front);
+	if (!message)
+		return STEP_NO_ROOM;
+	if (requester->sending.done)
+		*(struct wire_header *)message = soft_header(qp, WIRE_MORE, WIRE_TAIL, 0);
+	else
+		write_request(qp, send, start_request(requester, send) | WIRE_TAIL, message);
+	length = qp->device->ops.commit_with_tail(qp->link, front, from, length);
+	soft_cursor_step(qp->pd, send->sges, &requester->sending, 0, &from, &length);
+	*bytes += length;
+	if (requester->sending.done == send->length)
+		end_request(requester, send);
+	return STEP_MOVED;
+}
+
 /* Sends a read or an atomic. Its response will be all the acknowledgement that it needs. */
 static enum step send_question(struct soft_qp *qp, const struct soft_send *send)
 {
@@ -365,6 +415,8 @@ bool soft_requester_transmit(struct soft_qp *qp)
 			step = send_keyed(qp, send);
 		} else if (soft_has_response(send->opcode)) {
 			step = send_question(qp, send);
+		} else if (soft_uses_tails(qp, send->length)) {
+			step = send_tail(qp, send, &bytes);
 		} else {
 			step = send_data(qp, send, send->length);
 			bytes += min_u64(send->length, soft_fragment_bytes(qp, send->length));
@@ -450,14 +502,16 @@ static __force_inline int enqueue(struct soft_requester *requester, const struct
 	return 0;
 }
 
-/* There is no doorbell to save, so SHUNT_SEND_MORE changes nothing. */
+/* SHUNT_SEND_MORE is worth waiting for only on a device that gathers. */
 int soft_post_send(struct shunt_hca_work_qp *handle, const struct shunt_send_wr *wr,
 		   const struct shunt_send_wr **bad)
 {
 	struct soft_qp *qp = (struct soft_qp *)handle;
+	uint32_t flags = 0;
 	int error = 0;
 
 	for (; wr; wr = wr->next) {
+		flags = wr->flags;
 		error = enqueue(&qp->requester, wr);
 		if (unlikely(error)) {
 			*bad = wr;
@@ -466,6 +520,9 @@ int soft_post_send(struct shunt_hca_work_qp *handle, const struct shunt_send_wr 
 	}
 	if (unlikely(qp->broken))
 		soft_requester_flush(qp);
+	else if (unlikely(flags & SHUNT_SEND_MORE) && qp->device->ops.gather && !error &&
+		 !qp->status)
+		soft_qp_schedule(qp);
 	else
 		soft_qp_transmit(qp);
 	soft_device_settle(qp->device);

@@ -151,6 +151,32 @@ static __force_inline void take_data(struct soft_qp *qp, const char *data, uint3
 		finish_transfer(qp);
 }
 
+int soft_responder_tail(struct soft_qp *qp)
+{
+	struct soft_responder *responder = &qp->responder;
+	const struct wire_request *request = &responder->request;
+	uint64_t remote = request->remote + request->length - responder->left;
+	int got = 0;
+
+	if (!responder->left)
+		return 0;
+	if (request->header.code < SHUNT_WR_WRITE)
+		got = soft_scatter_tail(qp, responder->rq->pd, responder->recv->sges,
+					&responder->cursor, responder->left);
+	else if (check_access(qp, request->rkey, remote, responder->left,
+			      SHUNT_ACCESS_REMOTE_WRITE))
+		got = qp->device->ops.take_tail(qp->link, (void *)(uintptr_t)remote,
+						min_u64(responder->left, SOFT_TURN_BYTES));
+	if (got == -EACCES)
+		refuse_bad_receive(qp);
+	if (got <= 0)
+		return got;
+	responder->left -= got;
+	if (!responder->left)
+		finish_transfer(qp);
+	return got;
+}
+
 void soft_responder_more(struct soft_qp *qp, const char *data, uint32_t length)
 {
 	if (qp->responder.left)
@@ -291,6 +317,7 @@ static int respond(struct soft_qp *qp)
 	struct soft_response *response = &responder->responses[responder->first_response];
 	uint32_t length = min_u64(response->left, soft_fragment_bytes(qp, response->left));
 	const void *data = (const void *)(uintptr_t)response->remote;
+	bool in_tail = soft_uses_tails(qp, response->left);
 	struct wire_header *message;
 
 	if (response->is_atomic) {
@@ -302,12 +329,17 @@ static int respond(struct soft_qp *qp)
 		responder->nr_responses = 0;
 		return 0;
 	}
-	message = qp->device->ops.reserve(qp->link, sizeof(*message) + length);
+	message = qp->device->ops.reserve(qp->link, sizeof(*message) + (in_tail ? 0 : length));
 	if (!message)
 		return -EAGAIN;
-	*message = soft_header(qp, WIRE_RESPONSE, 0, 0);
-	copy_bytes(message + 1, data, length);
-	qp->device->ops.commit(qp->link, sizeof(*message) + length);
+	*message = soft_header(qp, WIRE_RESPONSE, in_tail ? WIRE_TAIL : 0, 0);
+	if (in_tail) {
+		length = qp->device->ops.commit_with_tail(qp->link, sizeof(*message), data,
+							  min_u64(response->left, SOFT_TURN_BYTES));
+	} else {
+		copy_bytes(message + 1, data, length);
+		qp->device->ops.commit(qp->link, sizeof(*message) + length);
+	}
 
 	response->remote += length;
 	response->left -= length;

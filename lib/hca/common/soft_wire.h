@@ -43,6 +43,8 @@ enum wire_type {
 #define WIRE_ASK (1u << 0)
 /* The first request after a WIRE_RESUME. */
 #define WIRE_RESTART (1u << 1)
+/* Its data is not in the message, but in the message's tail. */
+#define WIRE_TAIL (1u << 2)
 
 struct wire_header {
 	uint8_t version;

@@ -117,6 +117,8 @@ static const struct shunt_message_ops tcp_messages = {
 	.read_cancel = tcp_read_cancel,
 	.qp_has_unsent = tcp_qp_has_unsent,
 	.gather = tcp_gather,
+	.commit_with_tail = tcp_commit_with_tail,
+	.take_tail = tcp_take_tail,
 };
 
 const struct shunt_plugin shunt_plugin = {

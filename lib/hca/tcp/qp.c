@@ -8,6 +8,8 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "hca/tcp/tcp.h"
 
@@ -22,7 +24,7 @@
 #define SILENCE_CHECKS 8
 /* A worker's destruction waits for its lingering sockets until none has moved for this long. */
 #define LINGER_NS (200 * NS_PER_MS)
-#define DISCARD_BYTES (16 * MIB)
+#define DISCARD_BYTES ((size_t)16 * MIB)
 
 int tcp_qp_create(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd,
 		  struct shunt_hca_qp **created)
@@ -168,11 +170,9 @@ int tcp_qp_has_unsent(struct shunt_hca_qp *base)
 /* False once the peer has closed its end. */
 static bool discard_input(const struct tcp_qp *qp)
 {
-	char sink[1];
-	struct iovec all = { sink, DISCARD_BYTES };
-	/* With MSG_TRUNC, TCP stores nothing. */
-	ssize_t got = recvmsg(qp->socket->fd, &(struct msghdr){ .msg_iov = &all, .msg_iovlen = 1 },
-			      MSG_TRUNC);
+	/* With MSG_TRUNC, TCP stores nothing, which the checked forms of recv() do not know. */
+	long got =
+		syscall(SYS_recvfrom, qp->socket->fd, NULL, DISCARD_BYTES, MSG_TRUNC, NULL, NULL);
 
 	return got > 0 || (got < 0 && errno == EAGAIN);
 }

@@ -6,8 +6,9 @@
 
 #include "hca/tcp/tcp.h"
 
-/* What is taken beyond the current frame while a read's bytes, which it would copy, may follow. */
+/* What is taken beyond the current frame while bytes that have a place may follow. */
 #define LOOK_AHEAD_BYTES 512
+#define LEAN_FILLS 2
 /* Bounds the time that one QP can take from a call. */
 #define MAX_FILLS 4
 /* For TCP_QUICKACK: an even value sends the ACK that is due, and goes on delaying later ones. */
@@ -130,12 +131,14 @@ static bool is_sound(struct tcp_qp *qp, const struct tcp_frame *frame)
 		return rx->nr_reads && frame->length <= oldest_read(rx)->left;
 	case TCP_FRAME_REFUSAL:
 		return rx->nr_reads && !frame->length;
+	case TCP_FRAME_TAIL:
+		return frame->length <= INT32_MAX;
 	default:
 		return false;
 	}
 }
 
-/* Handles a frame that is no message. Only a data frame need not be whole. */
+/* Handles a frame that is no message. A data or tail frame need not be whole. */
 static void take_frame(struct tcp_qp *qp, const struct tcp_frame *frame)
 {
 	struct tcp_receiver *rx = &qp->rx;
@@ -146,6 +149,10 @@ static void take_frame(struct tcp_qp *qp, const struct tcp_frame *frame)
 		rx->data_left = frame->length;
 		rx->padding_left = -frame->length % sizeof(uint64_t);
 		count_data(qp, 0);
+	} else if (frame->type == TCP_FRAME_TAIL) {
+		rx->tail_left = frame->length;
+		rx->padding_left = -frame->length % sizeof(uint64_t);
+		rx->lean_fills = LEAN_FILLS;
 	} else if (frame->type == TCP_FRAME_REFUSAL) {
 		retire_read(qp, -EACCES);
 	} else {
@@ -157,7 +164,7 @@ static void take_frame(struct tcp_qp *qp, const struct tcp_frame *frame)
 	}
 }
 
-/* Works through the buffer. True if it now begins with a whole message. */
+/* Works through the buffer, up to a tail. True if it now begins with a whole message. */
 static bool parse(struct tcp_qp *qp)
 {
 	struct tcp_receiver *rx = &qp->rx;
@@ -165,6 +172,8 @@ static bool parse(struct tcp_qp *qp)
 	for (;;) {
 		const struct tcp_frame *frame;
 
+		if (unlikely(rx->tail_left))
+			return false;
 		if (unlikely(rx->data_left || rx->padding_left))
 			take_data(qp);
 		if (buffered(rx) < sizeof(*frame))
@@ -181,12 +190,27 @@ static bool parse(struct tcp_qp *qp)
 		rx->peer_in_burst = frame->flags & TCP_FRAME_IN_BURST;
 		if (!rx->peer_in_burst)
 			rx->burst_began_at = 0;
-		if (frame->type != TCP_FRAME_DATA && buffered(rx) < tcp_frame_bytes(frame->length))
+		if (frame->type != TCP_FRAME_DATA && frame->type != TCP_FRAME_TAIL &&
+		    buffered(rx) < tcp_frame_bytes(frame->length))
 			return false;
 		if (likely(frame->type == TCP_FRAME_MESSAGE))
 			return true;
 		take_frame(qp, frame);
 	}
+}
+
+static __cold void input_ended(struct tcp_qp *qp, int error)
+{
+	char text[SHUNT_IP_TEXT_BYTES];
+
+	if (error && error != ECONNRESET && error != EPIPE)
+		services->log(SHUNT_LOG_INFO, "the connection to %s has broken: %s%s",
+			      services->inet->format(&qp->remote.ips[0], text), strerror(error),
+			      error == ETIMEDOUT ? " (SHUNT_PEER_TIMEOUT)" : "");
+	if (qp->fell_silent || error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH)
+		tcp_qp_end(qp, -EHOSTUNREACH);
+	else
+		tcp_qp_end(qp, error == EFAULT || error == ENOMEM ? -error : -ECONNRESET);
 }
 
 /* Leaves space for a whole frame, at a place that keeps messages aligned. */
@@ -204,6 +228,8 @@ static bool prepare_buffer(struct tcp_qp *qp)
 	}
 	if (!buffer->data)
 		buffer->data = tcp_buffer_get(qp->worker);
+	if (unlikely(!buffer->data))
+		input_ended(qp, ENOMEM);
 	return buffer->data;
 }
 
@@ -211,71 +237,59 @@ static uint32_t bytes_to_buffer(const struct tcp_receiver *rx)
 {
 	uint32_t space = TCP_BUFFER_BYTES - rx->buffer.end, missing = 0;
 
-	if (!rx->nr_reads)
+	if (!rx->nr_reads && !rx->lean_fills)
 		return space;
 	if (buffered(rx) >= sizeof(struct tcp_frame))
 		missing = tcp_frame_bytes(first_frame(rx)->length) - buffered(rx);
 	return min_u64(space, missing + LOOK_AHEAD_BYTES);
 }
 
-static __cold void input_ended(struct tcp_qp *qp, int error)
-{
-	char text[SHUNT_IP_TEXT_BYTES];
-
-	if (error && error != ECONNRESET && error != EPIPE)
-		services->log(SHUNT_LOG_INFO, "the connection to %s has broken: %s%s",
-			      services->inet->format(&qp->remote.ips[0], text), strerror(error),
-			      error == ETIMEDOUT ? " (SHUNT_PEER_TIMEOUT)" : "");
-	if (qp->fell_silent || error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH)
-		tcp_qp_end(qp, -EHOSTUNREACH);
-	else
-		tcp_qp_end(qp, error == EFAULT || error == ENOMEM ? -error : -ECONNRESET);
-}
-
-/* Receives once: a read's bytes straight into its destination, and all else into the buffer. */
-static void fill(struct tcp_qp *qp)
+/* Receives once: first into `direct`, and then into the buffer. Returns what the first has got. */
+static size_t receive(struct tcp_qp *qp, struct iovec direct, uint32_t buffer_bytes)
 {
 	struct tcp_receiver *rx = &qp->rx;
-	struct iovec parts[2] = {};
-	ssize_t got;
-	size_t landed;
-	int error;
+	struct iovec parts[] = { direct, { rx->buffer.data + rx->buffer.end, buffer_bytes } };
+	struct msghdr both = { .msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts) };
+	ssize_t got = direct.iov_len ? recvmsg(qp->socket->fd, &both, 0) :
+				       recv(qp->socket->fd, parts[1].iov_base, buffer_bytes, 0);
+	size_t landed = min_u64(got, direct.iov_len);
 
-	if (unlikely(!prepare_buffer(qp))) {
-		input_ended(qp, ENOMEM);
-		return;
-	}
-	parts[1] = (struct iovec){ rx->buffer.data + rx->buffer.end, bytes_to_buffer(rx) };
-	if (rx->data_left)
-		parts[0].iov_base = lock_destination(qp);
-	if (parts[0].iov_base) {
-		parts[0].iov_len = rx->data_left;
-		got = recvmsg(qp->socket->fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 },
-			      0);
-		error = errno;
-		tcp_range_unlock(qp->pd);
-	} else {
-		if (rx->data_left) {
-			rx->buffer.start = rx->buffer.end = -(rx->data_left + rx->padding_left) % 8;
-			parts[1] = (struct iovec){ rx->buffer.data + rx->buffer.end,
-						   TCP_BUFFER_BYTES - rx->buffer.end };
-		}
-		got = recv(qp->socket->fd, parts[1].iov_base, parts[1].iov_len, 0);
-		error = errno;
-	}
-	rx->is_readable = rx->is_ending || got == (ssize_t)(parts[0].iov_len + parts[1].iov_len);
+	rx->is_readable = rx->is_ending || got == (ssize_t)(direct.iov_len + buffer_bytes);
 	rx->just_drained = !rx->is_readable;
 	if (got <= 0) {
-		if (!got || error != EAGAIN)
-			input_ended(qp, got ? error : 0);
-		return;
+		if (!got || errno != EAGAIN)
+			input_ended(qp, got ? errno : 0);
+		return 0;
 	}
 	tcp_note_input(qp);
 	rx->is_unacknowledged = true;
-	landed = min_u64(got, parts[0].iov_len);
+	rx->lean_fills -= !landed && rx->lean_fills;
 	rx->buffer.end += got - landed;
-	if (landed)
-		count_data(qp, landed);
+	return landed;
+}
+
+/* A read's bytes go straight into its destination, and all else into the buffer. */
+static void fill(struct tcp_qp *qp)
+{
+	struct tcp_receiver *rx = &qp->rx;
+	struct iovec direct = {};
+
+	if (unlikely(!prepare_buffer(qp)))
+		return;
+	if (likely(!rx->data_left)) {
+		receive(qp, direct, bytes_to_buffer(rx));
+	} else if ((direct.iov_base = lock_destination(qp))) {
+		size_t landed;
+
+		direct.iov_len = rx->data_left;
+		landed = receive(qp, direct, LOOK_AHEAD_BYTES);
+		tcp_range_unlock(qp->pd);
+		if (landed)
+			count_data(qp, landed);
+	} else {
+		rx->buffer.start = rx->buffer.end = -(rx->data_left + rx->padding_left) % 8;
+		receive(qp, direct, TCP_BUFFER_BYTES - rx->buffer.end);
+	}
 }
 
 void tcp_acknowledge(struct tcp_qp *qp)
@@ -300,7 +314,7 @@ void tcp_acknowledge(struct tcp_qp *qp)
 static bool find_message(struct tcp_qp *qp, int max_fills)
 {
 	for (int i = 0; !parse(qp); i++) {
-		if (!qp->rx.is_readable || i == max_fills)
+		if (!qp->rx.is_readable || qp->rx.tail_left || i == max_fills)
 			return false;
 		fill(qp);
 	}
@@ -312,7 +326,7 @@ bool tcp_receive(struct tcp_qp *qp)
 	struct tcp_receiver *rx = &qp->rx;
 
 	rx->just_drained = false;
-	if (find_message(qp, MAX_FILLS))
+	if (find_message(qp, MAX_FILLS) || (rx->tail_left && (buffered(rx) || rx->is_readable)))
 		return true;
 	if (tcp_owes_ack(qp) && !rx->is_readable &&
 	    (!rx->burst_began_at || clock_ns() >= rx->next_ack_at))
@@ -322,11 +336,48 @@ bool tcp_receive(struct tcp_qp *qp)
 	return false;
 }
 
+/* With NULL, the bytes are dropped. Returns their number. */
+static uint32_t move_tail(struct tcp_qp *qp, void *to, uint32_t length)
+{
+	struct tcp_receiver *rx = &qp->rx;
+
+	length = min_u64(length, rx->tail_left);
+	if (buffered(rx)) {
+		length = min_u64(length, buffered(rx));
+		if (to)
+			memcpy(to, first_frame(rx), length);
+		rx->buffer.start += length;
+	} else if (!rx->is_readable || !prepare_buffer(qp)) {
+		return 0;
+	} else if (to) {
+		length = receive(qp, (struct iovec){ to, length },
+				 length == rx->tail_left ? LOOK_AHEAD_BYTES : 0);
+	} else {
+		length = min_u64(length, TCP_BUFFER_BYTES);
+		length = receive(qp, (struct iovec){ rx->buffer.data, length }, 0);
+	}
+	rx->tail_left -= length;
+	return length;
+}
+
+int tcp_take_tail(struct shunt_hca_qp *base, void *to, uint32_t length)
+{
+	struct tcp_qp *qp = to_tcp_qp(base);
+
+	if (find_message(qp, MAX_FILLS))
+		return 0;
+	return qp->rx.tail_left ? (int)move_tail(qp, to, length) ?: -EAGAIN : -EAGAIN;
+}
+
 /* Whoever drains a QP without polling must still find all that the socket holds. */
 static __noinline bool peek_at_socket(struct tcp_qp *qp)
 {
 	struct tcp_receiver *rx = &qp->rx;
 
+	if (rx->tail_left) {
+		move_tail(qp, NULL, rx->tail_left);
+		return parse(qp);
+	}
 	if (!qp->socket || rx->just_drained) {
 		rx->just_drained = false;
 		return false;

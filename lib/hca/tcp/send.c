@@ -238,14 +238,20 @@ void *tcp_reserve(struct shunt_hca_qp *base, uint32_t length)
 	return NULL;
 }
 
-void tcp_commit(struct shunt_hca_qp *base, uint32_t length)
+static void add_message(struct tcp_qp *qp, uint32_t length)
 {
-	struct tcp_qp *qp = to_tcp_qp(base);
 	struct tcp_sender *tx = &qp->tx;
 
 	tx->gathered += seal_frame(qp, (struct tcp_frame *)(tx->staging + tx->gathered),
 				   TCP_FRAME_MESSAGE, length);
-	if (!tx->is_gathering)
+}
+
+void tcp_commit(struct shunt_hca_qp *base, uint32_t length)
+{
+	struct tcp_qp *qp = to_tcp_qp(base);
+
+	add_message(qp, length);
+	if (!qp->tx.is_gathering)
 		tcp_gather(base, false);
 }
 
@@ -281,39 +287,70 @@ int tcp_read_start(struct shunt_hca_qp *base, struct shunt_read *read)
 	return 0;
 }
 
-/* Sends the next chunk of the peer's oldest read, straight from the registered memory. */
-static void respond(struct tcp_qp *qp)
+static bool has_room_for_bulk(struct tcp_qp *qp, uint64_t length)
+{
+	return has_room(qp, min_u64(length, MAX_CHUNK) + MESSAGE_ROOM);
+}
+
+/* Sends what is gathered, and a frame of as many of the bytes as fit. Returns their number. */
+static uint32_t send_bulk(struct tcp_qp *qp, uint16_t type, const void *bytes, uint64_t length)
 {
 	static const uint64_t padding;
 	struct tcp_sender *tx = &qp->tx;
-	struct tcp_range *range = &tx->responses[tx->first_response % TCP_MAX_READS];
-	struct tcp_frame frame = { .type = TCP_FRAME_REFUSAL };
-	struct iovec parts[] = { { &frame, sizeof(frame) },
-				 { (void *)(uintptr_t)range->start, 0 },
-				 { (void *)&padding, 0 } };
-	int64_t fits;
-	bool is_allowed;
+	int64_t fits =
+		tx->room - tx->room / PACKET_OVERHEAD_SHARE - (int64_t)MESSAGE_ROOM - tx->gathered;
+	uint32_t chunk = fits < (int64_t)MIN_CHUNK ? MIN_CHUNK : min_u64(fits, MAX_CHUNK);
+	struct tcp_frame frame = { min_u64(length, chunk), type, 0 };
+	struct iovec parts[] = { { tx->staging, tx->gathered },
+				 { &frame, sizeof(frame) },
+				 { (void *)bytes, frame.length },
+				 { (void *)&padding, -frame.length % sizeof(padding) } };
+	int first = !tx->gathered;
 
-	if (!has_room(qp, min_u64(range->length, MAX_CHUNK) + MESSAGE_ROOM))
-		return;
 	tcp_end_burst(qp);
-	fits = tx->room - tx->room / PACKET_OVERHEAD_SHARE - (int64_t)MESSAGE_ROOM;
-	fits = fits < (int64_t)MIN_CHUNK ? MIN_CHUNK : min_u64(fits, MAX_CHUNK);
-	is_allowed = tcp_range_lock(qp->pd, range, SHUNT_ACCESS_REMOTE_READ);
-	if (is_allowed) {
-		frame = (struct tcp_frame){ min_u64(range->length, fits), TCP_FRAME_DATA, 0 };
-		parts[1].iov_len = frame.length;
-		parts[2].iov_len = -frame.length % sizeof(padding);
-		range->start += frame.length;
-		range->length -= frame.length;
+	write_frame(qp, parts + first, ARRAY_SIZE(parts) - first,
+		    tx->gathered + tcp_frame_bytes(frame.length));
+	tx->gathered = 0;
+	return frame.length;
+}
+
+uint32_t tcp_commit_with_tail(struct shunt_hca_qp *base, uint32_t length, const void *tail,
+			      uint32_t tail_length)
+{
+	struct tcp_qp *qp = to_tcp_qp(base);
+
+	add_message(qp, length);
+	/* Only to learn how much there is: the reservation is a promise. */
+	has_room_for_bulk(qp, tail_length);
+	tail_length = send_bulk(qp, TCP_FRAME_TAIL, tail, tail_length);
+	tcp_buffer_put(qp->worker, &qp->tx.staging);
+	return tail_length;
+}
+
+/* Sends the next chunk of the peer's oldest read, straight from the registered memory. */
+static void respond(struct tcp_qp *qp)
+{
+	struct tcp_sender *tx = &qp->tx;
+	struct tcp_range *range = &tx->responses[tx->first_response % TCP_MAX_READS];
+
+	if (!has_room_for_bulk(qp, range->length))
+		return;
+	if (tcp_range_lock(qp->pd, range, SHUNT_ACCESS_REMOTE_READ)) {
+		uint32_t sent = send_bulk(qp, TCP_FRAME_DATA, (void *)(uintptr_t)range->start,
+					  range->length);
+
+		tcp_range_unlock(qp->pd);
+		range->start += sent;
+		range->length -= sent;
+	} else {
+		send_bulk(qp, TCP_FRAME_REFUSAL, "", 0);
+		range->length = 0;
 	}
-	if (!is_allowed || !range->length) {
+	/* A socket that has failed has dropped them all. */
+	if (!range->length && tx->nr_responses) {
 		tx->first_response++;
 		tx->nr_responses--;
 	}
-	write_frame(qp, parts, ARRAY_SIZE(parts), tcp_frame_bytes(frame.length));
-	if (is_allowed)
-		tcp_range_unlock(qp->pd);
 }
 
 bool tcp_transmit(struct tcp_qp *qp)

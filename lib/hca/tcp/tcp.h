@@ -59,8 +59,10 @@ struct tcp_pending_read {
 
 struct tcp_receiver {
 	struct tcp_buffer buffer;
-	/* What has yet to come of the data frame that is under way. */
-	uint32_t data_left, padding_left;
+	/* What has yet to come of the data or tail frame that is under way. */
+	uint32_t data_left, tail_left, padding_left;
+	/* After a tail, this many receives take little, as another tail is likely. */
+	uint32_t lean_fills;
 	/* After `is_ending`, no further event comes: it stays readable until the end is read. */
 	bool is_readable, is_ending;
 	/* The socket was found empty a moment ago, so the next peek need not ask it. */
@@ -243,6 +245,8 @@ void tcp_finish_lingering(struct shunt_hca_worker *worker);
 
 void *tcp_reserve(struct shunt_hca_qp *base, uint32_t length);
 void tcp_commit(struct shunt_hca_qp *base, uint32_t length);
+uint32_t tcp_commit_with_tail(struct shunt_hca_qp *base, uint32_t length, const void *tail,
+			      uint32_t tail_length);
 void tcp_gather(struct shunt_hca_qp *base, int on);
 int tcp_read_start(struct shunt_hca_qp *base, struct shunt_read *read);
 /* Poll's turn for a connected QP. True if it needs another. */
@@ -256,8 +260,9 @@ void tcp_stop_sending(struct tcp_qp *qp);
 
 const void *tcp_peek(struct shunt_hca_qp *base, uint32_t *length);
 void tcp_release(struct shunt_hca_qp *base);
+int tcp_take_tail(struct shunt_hca_qp *base, void *to, uint32_t length);
 void tcp_read_cancel(struct shunt_hca_qp *base, struct shunt_read *read);
-/* Poll's turn for a connected QP, which it may end. True if a message waits. */
+/* Poll's turn for a connected QP, which it may end. True if a message or a tail waits. */
 bool tcp_receive(struct tcp_qp *qp);
 void tcp_acknowledge(struct tcp_qp *qp);
 void tcp_fail_reads(struct tcp_qp *qp, int error);

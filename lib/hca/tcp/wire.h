@@ -43,6 +43,8 @@ enum tcp_frame_type {
 	TCP_FRAME_DATA,
 	/* Empty. Ends the oldest read: its key does not, or does no longer, cover it. */
 	TCP_FRAME_REFUSAL,
+	/* Bytes that belong to the message before, and that its receiver places. */
+	TCP_FRAME_TAIL,
 };
 
 /* The sender's kernel may hold what follows until this frame is acknowledged; see send.c. */
