@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # Tests on made-up hosts. They need namespaces and ip(8), so `check` leaves them out.
 
-net_OBJECTS := $(call objects,tests/transport/fixture.c)
+net_OBJECTS := $(call objects,tests/transport/fixture.c tests/tools/json.c tests/tools/program.c)
+net_NEEDS := $(TOOLS)
 $(eval $(call suite,net))
 
 CI_PACKAGES += iproute2
 CI_CHECKS += check-net
 # All but the programs that choose their own network.
 SUITES_BETWEEN_HOSTS = $(filter $(O)/tests/verbs-conformance%,$(verbs_TESTS)) \
-	$(filter-out %-lookup %-memlock %-nic,$(transport_TESTS))
+	$(filter-out %-idle %-lookup %-memlock %-nic,$(transport_TESTS))
 
 .PHONY: check-net
 check-net: all $(net_TESTS) $$(SUITES_BETWEEN_HOSTS)

@@ -189,6 +189,11 @@ void control_check(void)
 		partner_lost(-ECONNRESET);
 }
 
+int control_socket(void)
+{
+	return control.socket;
+}
+
 void control_set_timeout(int timeout_ms)
 {
 	control.timeout_ms = timeout_ms;

@@ -21,6 +21,9 @@ enum end control_fork(void);
 /* Also waits for such a child, and fails if it did. */
 void control_close(void);
 
+/* Only to ask where the partner is. */
+int control_socket(void);
+
 void control_set_timeout(int timeout_ms);
 
 /* While control_receive() waits it calls `idle`, as the partner may need our progress. */

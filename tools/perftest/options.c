@@ -78,7 +78,7 @@ static void print_help(void)
 	       "  -m, --memory KIND         malloc, shunt (shunt_alloc) or cuda (malloc)\n"
 	       "  -c, --cpu CPU[,CPU]       pin this end, and the server\n"
 	       "  -g, --gpu GPU[,GPU]       for -m cuda: this end's GPU, and the server's (0)\n"
-	       "  -d, --device NAME         for verbs tests (the first of shunt_devinfo)\n"
+	       "  -d, --device NAME         for verbs tests (the first towards the other end)\n"
 	       "  -w, --warmup N            most iterations of warm-up, which ends at 0.1 s (%d)\n"
 	       "  -O, --window N            messages in flight in bandwidth tests (%d)\n"
 	       "  -p, --port PORT           TCP port for set-up; a server takes 0 for any (%d)\n"

@@ -9,6 +9,7 @@
 
 #include "common/cli.h"
 #include "control.h"
+#include "device_choice.h"
 
 #define BATCH 16
 #define WANTED_INLINE 256
@@ -137,17 +138,27 @@ static void create_queues(struct verbs_link *link, uint32_t depth)
 	link->max_inline = qp_attr.max_inline;
 }
 
-static void *link_open(const struct run *run)
+static void open_device(struct verbs_link *link, const char *name)
 {
 	struct shunt_device_attr attr = { .size = sizeof(attr), .flags = SHUNT_DEVICE_NO_LOCK };
-	const char *name = run->plan->device[0] ? run->plan->device : NULL;
+	struct shunt_device_list *devices;
+
+	must(shunt_device_list_create(NULL, &devices), "list the devices");
+	if (!name[0])
+		name = device_towards(devices, control_socket());
+	must(shunt_device_open(devices, name, &attr, &link->device), "open the device");
+	shunt_device_list_destroy(devices);
+}
+
+static void *link_open(const struct run *run)
+{
 	struct verbs_link *link = calloc(1, sizeof(*link));
 	struct shunt_qp_address ours, theirs;
 
 	if (!link)
 		fatal("out of memory");
 	link->timeout_ms = run->plan->timeout_ms;
-	must(shunt_device_open(NULL, name, &attr, &link->device), "open the device");
+	open_device(link, run->plan->device);
 	must(shunt_pd_create(link->device, &link->pd), "create a PD");
 	create_queues(link, run->plan->window);
 	must(shunt_qp_address(link->qp, &ours), "get the QP's address");
