@@ -20,7 +20,7 @@
 #include "common/cli.h"
 #include "stopwatch.h"
 
-#define CONTROL_VERSION 1
+#define CONTROL_VERSION 2
 #define GREETING_MS 2000
 /* A script starts its server and its client together. */
 #define SERVER_START_MS 2000
@@ -187,6 +187,11 @@ void control_check(void)
 
 	if (poll(&closed, 1, 0) > 0)
 		partner_lost(-ECONNRESET);
+}
+
+int control_socket(void)
+{
+	return control.socket;
 }
 
 void control_set_timeout(int timeout_ms)
