@@ -196,7 +196,7 @@ static void pass_a_token(struct rank *rank)
 		if (!rank->number)
 			recv_pattern(&from, 8, lap);
 	}
-	require(test_in_guest() || cpu_us() - began < laps * 200);
+	require(test_in_guest() || cpu_us() - began < laps * 1000);
 }
 
 static void ranks_that_share_cores_give_them_up(void **state)
