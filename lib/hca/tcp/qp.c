@@ -93,6 +93,8 @@ void tcp_qp_start(struct tcp_qp *qp, struct tcp_socket *socket)
 	/* Probes of a full window would otherwise back off to one in two minutes. */
 	tcp_socket_set(socket, TCP_RTO_MAX_MS,
 		       min_u64(max_u64(probe_ms, RTO_MAX_LEAST_MS), RTO_MAX_MOST_MS));
+	/* The system's limit would refuse frames for which a reservation has promised room. */
+	tcp_socket_set(socket, TCP_NOTSENT_LOWAT, INT_MAX);
 	/* Loopback has no congestion, and pacing, such as BBR's, only costs time there. */
 	if (worker->hca->interface.is_loopback)
 		setsockopt(socket->fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
