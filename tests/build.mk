@@ -3,6 +3,7 @@
 # tests/support and with the suite's other C files.
 
 CMOCKA_SUITES := util hca verbs memory transport tcp job tools
+CMOCKA_SUITES += $(if $(HAS_IBV),rdma)
 SUPPORT_OBJECTS := $(call objects,$(wildcard tests/support/*.c))
 
 $(O)/obj/tests/%.o: SHUNT_CPPFLAGS += -Itests -Ilib

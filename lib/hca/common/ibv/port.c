@@ -27,18 +27,22 @@ const char *nic_format_gid(const uint8_t gid[16], char text[SHUNT_IP_TEXT_BYTES]
 	return services->inet->format(&ip, text);
 }
 
-/* A hole in the table is an error or zeros, by the kernel's age. */
-static bool read_gid(const struct nic *nic, uint32_t index, struct ibv_gid_entry *entry)
-{
-	return !ibv_query_gid_ex(nic->context, nic->port_number, index, entry, 0) &&
-	       entry->gid.global.interface_id;
-}
-
 static bool is_link_local(const uint8_t gid[16])
 {
 	if (gid_is_ipv4(gid))
 		return gid[12] == 169 && gid[13] == 254;
 	return gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80;
+}
+
+/* A hole in the table is an error, zeros, or a bare prefix, by the kernel's age and the driver. */
+static bool read_gid(const struct nic *nic, uint32_t index, struct ibv_gid_entry *entry)
+{
+	const union ibv_gid *gid = &entry->gid;
+
+	if (ibv_query_gid_ex(nic->context, nic->port_number, index, entry, 0))
+		return false;
+	return gid->global.interface_id ||
+	       (nic_is_roce(nic) && gid->global.subnet_prefix && !is_link_local(gid->raw));
 }
 
 static int rank_gid(const struct nic *nic, const struct ibv_gid_entry *entry)
