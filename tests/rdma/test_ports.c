@@ -163,7 +163,7 @@ static void options_reach_the_qp_and_are_shown(void **state)
 	mock.pkeys[1] = 0x0012;
 	mock.pkeys[3] = 0x8012;
 	nic_open("", MOCK_DEVICE);
-	expect_shown("mtu=4096 tc=0 sl=0 pkey=0xffff timeout=18 retries=7");
+	expect_shown("mtu=4096 tc=0 sl=0 pkey=0xffff timeout=18 retries=6");
 	nic_open("tc=106,sl=3,pkey=0x12,timeout=20,retries=5", MOCK_DEVICE);
 	expect_shown("tc=106 sl=3 pkey=0x8012 timeout=20 retries=5");
 	expect_sent_from(3, IPV4_PEER);

@@ -246,9 +246,17 @@ static void nudge(struct end *end)
 		shunt_qp_status(end->qp);
 }
 
+/* Soft-RoCE needs the guest's CPU, and no call from us. The pause grows with the wait. */
+static void let_the_kernel_work(uint64_t waited_ms)
+{
+	if (test_in_guest() &&
+	    !(tested->caps & (SHUNT_CAP_NEEDS_TARGET_PROGRESS | SHUNT_CAP_KEYED_COPY)))
+		test_sleep_us(100 + 100 * waited_ms);
+}
+
 struct shunt_wc next_wc(struct end *end, struct shunt_cq *cq)
 {
-	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
+	uint64_t began = test_now_ms();
 	struct shunt_wc wc;
 	int count;
 
@@ -257,8 +265,11 @@ struct shunt_wc next_wc(struct end *end, struct shunt_cq *cq)
 		return wc;
 	}
 	while (!(count = shunt_cq_poll(cq, &wc, 1))) {
-		require(test_now_ms() < deadline);
+		uint64_t waited_ms = test_now_ms() - began;
+
+		require(waited_ms < TEST_TIMEOUT_MS);
 		nudge(end->peer);
+		let_the_kernel_work(waited_ms);
 	}
 	require(count == 1);
 	return wc;

@@ -262,7 +262,8 @@ static void check_death(bool sleeps, bool leaves_child)
 		assert_true(test_now_ms() - killed_at < TEST_TIMEOUT_MS);
 	if (sleeps)
 		wc = next_wc(&end, end.send_cq);
-	assert_true(test_in_guest() || test_now_ms() - killed_at < DEATH_NOTICE_MS);
+	assert_true(test_in_guest() || tested->caps & SHUNT_CAP_SILENT_DEATH ||
+		    test_now_ms() - killed_at < DEATH_NOTICE_MS);
 	assert_true(wc.id == 1 && wc.status == SHUNT_WC_PEER_GONE);
 	expect_wc(&end, end.send_cq, 2, SHUNT_WC_FLUSHED);
 	/* Hardware may have finished the peer's send without it. */

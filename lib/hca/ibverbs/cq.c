@@ -91,9 +91,9 @@ static uint32_t status_of(enum ibv_wc_status status, bool is_recv)
 		return SHUNT_WC_LOCAL_LENGTH;
 	case IBV_WC_LOC_PROT_ERR:
 		return SHUNT_WC_LOCAL_PROTECTION;
-	/* For a receive, rxe reports a bad key and a short buffer by these two. */
+	/* Soft-RoCE reports a short receive by these two, and a bad key by the first as well. */
 	case IBV_WC_LOC_QP_OP_ERR:
-		return is_recv ? SHUNT_WC_LOCAL_PROTECTION : SHUNT_WC_GENERAL;
+		return is_recv ? SHUNT_WC_LOCAL_LENGTH : SHUNT_WC_GENERAL;
 	case IBV_WC_REM_INV_REQ_ERR:
 		return is_recv ? SHUNT_WC_LOCAL_LENGTH : SHUNT_WC_REMOTE_INVALID_REQUEST;
 	/* On a receive, these two are the peer's fault and not the receive's. */
@@ -124,6 +124,8 @@ static __cold void note_failure(const struct ibv_wc *from, struct completion *to
 		qp_break(
 			qp, -ECONNRESET,
 			"the peer is gone, or gave no answer within SHUNT_RDMA's timeout and retries");
+	} else if (from->status == IBV_WC_LOC_QP_OP_ERR) {
+		qp_break(qp, -EIO, "a scatter entry was too short, or had a wrong key or range");
 	} else {
 		qp_break(qp, -EIO,
 			 from->status == IBV_WC_WR_FLUSH_ERR ? NULL :

@@ -188,9 +188,9 @@ int qp_status(struct shunt_hca_work_qp *qp)
 	if (qp->doomed != qp->broken || now >= cq->next_events_ns)
 		check_events(cq);
 	if (qp->broken)
-		return nic_fail(qp->error, "the QP is broken: %s",
-				qp->cause ?:
-					    "the device stopped it, as after a peer's bad request");
+		return nic_fail(
+			qp->error, "the QP is broken: %s",
+			qp->cause ?: "the device stopped it, as after a bad request at either end");
 	return qp->connected ? 0 : nic_fail(-ENOTCONN, "the QP is not connected");
 }
 

@@ -73,8 +73,7 @@ struct shunt_hca_cq {
 	bool armed;
 	uint64_t next_events_ns;
 	struct ibv_comp_channel *channel;
-	/* `epoll` watches the channel, the device's events, and `wake`, which is for the backlog.
-	 */
+	/* `epoll` watches the channel, the device's events, and the backlog's `wake`. */
 	int epoll, wake;
 	/* The QPs that receive here, by QPN. */
 	struct list_head qps[QP_BUCKETS];

@@ -11,6 +11,8 @@
 #define TIMEOUT_UNIT_NS 4096ull
 #define DEFAULT_TIMEOUT 18
 #define MAX_RETRIES 7
+/* Soft-RoCE takes 7 to mean for ever. */
+#define DEFAULT_RETRIES 6
 
 static const struct known_option {
 	const char *name;
@@ -74,7 +76,7 @@ int nic_read_options(const struct shunt_net_settings *settings, struct nic_optio
 	struct nic_options options = { .gid = NIC_UNSET,
 				       .pkey = NIC_UNSET,
 				       .timeout = NIC_UNSET,
-				       .retries = MAX_RETRIES,
+				       .retries = DEFAULT_RETRIES,
 				       .mtu = NIC_UNSET };
 	const char *rest = settings->rdma;
 	struct word word;
