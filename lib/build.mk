@@ -5,7 +5,8 @@ SONAME := libshunt.so.0
 LIBSHUNT := $(O)/lib/libshunt.so
 
 RING_SOURCES := $(wildcard lib/hca/common/ring*.c)
-LIB_SOURCES := $(wildcard $(patsubst %,lib/%/*.c,util link broker memory verbs transport job)) \
+LIB_FOLDERS := util link broker memory verbs transport transport/rma job
+LIB_SOURCES := $(wildcard $(LIB_FOLDERS:%=lib/%/*.c)) \
 	$(filter-out $(RING_SOURCES),$(wildcard lib/hca/common/*.c))
 
 # The plug-ins that need libibverbs, with the calls of rdma-core 35.

@@ -30,6 +30,11 @@ extern "C" {
 #define SHUNT_CAP_PINS (1ull << 9)
 /* A peer that has gone is noticed only by a request to it, once its retries have run out. */
 #define SHUNT_CAP_SILENT_DEATH (1ull << 10)
+/*
+ * For plug-ins: `read_start` also writes, and neither needs the peer's process. A bad key may break
+ * the QP at both ends.
+ */
+#define SHUNT_CAP_ASYNC_WRITE (1ull << 11)
 
 struct shunt_net_settings;
 

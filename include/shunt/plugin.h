@@ -207,7 +207,8 @@ struct shunt_read {
 	uint64_t rkey;
 	/* -EINPROGRESS; then 0, or an error after which the QP may be broken. */
 	int32_t status;
-	uint32_t reserved;
+	/* With SHUNT_CAP_ASYNC_WRITE, SHUNT_COPY_WRITE sends the bytes the other way. */
+	uint32_t opcode;
 	uint64_t for_plugin[4];
 };
 

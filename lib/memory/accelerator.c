@@ -59,12 +59,12 @@ void memory_detach(void)
 	pthread_mutex_unlock(&attach_lock);
 }
 
-void memory_prepare_gpu(void)
+void memory_prepare_gpu(const struct memory_place *place)
 {
 	if (!load_acquire(&memory_has_accelerator))
 		return;
 	pthread_mutex_lock(&attach_lock);
-	accelerator->prepare();
+	accelerator->prepare(place ? place->context : NULL);
 	pthread_mutex_unlock(&attach_lock);
 }
 

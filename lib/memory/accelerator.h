@@ -52,7 +52,7 @@ struct accelerator {
 	int (*query)(int gpu, struct shunt_gpu_info *info);
 	int (*open)(int gpu, struct memory_place *place);
 	/* As memory_prepare_gpu(). One thread at a time calls this and the next. */
-	void (*prepare)(void);
+	void (*prepare)(void *context);
 	/* Lets go of the default contexts, once nothing uses them. */
 	void (*close_all)(void);
 
@@ -89,6 +89,8 @@ struct accelerator {
 	/* Makes all the copies of a table in device memory, `bytes` in all, in any order. */
 	int (*stream_copy_table)(void *context, void *stream, const struct gpu_copy *table,
 				 uint32_t count, uint64_t bytes);
+	/* Fails if the context is not prepared. */
+	int (*stream_atomic)(void *context, void *stream, const struct gpu_atomic *atomic);
 	int (*stream_test)(void *context, void *stream);
 	int (*stream_wait)(void *context, void *stream);
 

@@ -50,7 +50,7 @@ int cuda_primary_context(int gpu, void **context);
 void cuda_unprepare(void);
 
 /* The operations of the same names in struct accelerator. */
-void cuda_prepare(void);
+void cuda_prepare(void *context);
 int cuda_inspect(const void *address, struct gpu_allocation *allocation);
 int cuda_alloc(const struct memory_place *place, size_t *length, void **address);
 void cuda_free(const struct memory_place *place, void *address, size_t length);
@@ -69,6 +69,7 @@ bool cuda_stream_copy_and_store(void *context, void *stream, const struct short_
 bool cuda_has_kernels(const void *context);
 int cuda_stream_copy_table(void *context, void *stream, const struct gpu_copy *table,
 			   uint32_t count, uint64_t bytes);
+int cuda_stream_atomic(void *context, void *stream, const struct gpu_atomic *atomic);
 int cuda_stream_test(void *context, void *stream);
 int cuda_stream_wait(void *context, void *stream);
 int cuda_event_create(void *context, void **event);

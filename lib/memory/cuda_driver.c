@@ -132,6 +132,7 @@ static const struct accelerator cuda_accelerator = {
 	.stream_copy_and_store = cuda_stream_copy_and_store,
 	.has_kernels = cuda_has_kernels,
 	.stream_copy_table = cuda_stream_copy_table,
+	.stream_atomic = cuda_stream_atomic,
 	.stream_test = cuda_stream_test,
 	.stream_wait = cuda_stream_wait,
 	.event_create = cuda_event_create,

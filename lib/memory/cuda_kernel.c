@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
  * CUDA's accelerator table: its kernels. One makes a short copy and announces its end, which saves
- * a sixth of a small message's time. The other makes a whole table of copies.
+ * a sixth of a small message's time. Another makes a whole table of copies, and a third an atomic.
  *
  * Loading a kernel waits for all the work in its context, and that work may be waiting for us. So
  * they are loaded in set-up or not at all.
@@ -21,6 +21,7 @@ _Static_assert(sizeof(struct gpu_copy) == 24, "the kernel knows its layout");
 enum {
 	COPY_AND_STORE,
 	COPY_TABLE,
+	ATOMIC_WORD,
 	NR_KERNELS
 };
 
@@ -50,7 +51,8 @@ bool cuda_has_kernels(const void *context)
 
 static int load_kernels(void)
 {
-	static const char *const names[] = { "shunt_copy_and_store", "shunt_copy_table" };
+	static const char *const names[] = { "shunt_copy_and_store", "shunt_copy_table",
+					     "shunt_atomic_word" };
 	void *function;
 	int result = 0;
 
@@ -65,12 +67,12 @@ static int load_kernels(void)
 	return result;
 }
 
-void cuda_prepare(void)
+void cuda_prepare(void *context)
 {
-	void *context, **slot;
+	void **slot;
 	int result;
 
-	if (cuda.cuCtxGetCurrent(&context) || !context)
+	if (!context && (cuda.cuCtxGetCurrent(&context) || !context))
 		return;
 	slot = find_slot(context);
 	if (!slot || *slot)
@@ -78,7 +80,7 @@ void cuda_prepare(void)
 	result = cuda_in(context, load_kernels());
 	if (result)
 		log_info(
-			"short and batched GPU copies will be slower, since their kernels do not load: %s",
+			"short and batched GPU copies will be slower, and GPU atomics fail, since the kernels do not load: %s",
 			cuda_describe(result));
 	else
 		store_release(slot, context);
@@ -113,4 +115,19 @@ int cuda_stream_copy_table(void *context, void *stream, const struct gpu_copy *t
 							  0, stream, arguments, NULL));
 
 	return cuda_check(result, "cannot launch the kernel for %u copies", count);
+}
+
+int cuda_stream_atomic(void *context, void *stream, const struct gpu_atomic *atomic)
+{
+	struct gpu_atomic given = *atomic;
+	void *arguments[] = { &given.word, &given.old, &given.operand, &given.compare,
+			      &given.action };
+	int result;
+
+	if (!cuda_has_kernels(context))
+		return fail(-ENOTSUP,
+			    "the kernel for atomics did not load; it needs compute capability 7.0");
+	result = cuda_in(context, cuda.cuLaunchKernel(kernels[ATOMIC_WORD], 1, 1, 1, 1, 1, 1, 0,
+						      stream, arguments, NULL));
+	return cuda_check(result, "cannot launch an atomic");
 }

@@ -102,6 +102,34 @@ static const char cuda_ptx[] =
 	PTX_COPY_UNITS("4", ".u32", "%a0", "%b0", "%c0", "%d0")
 	PTX_COPY_UNITS("1", ".u8", "%a0", "%b0", "%c0", "%d0")
 	"  ret;\n"
+	"}\n"
+
+	/* One thread makes a struct gpu_atomic. */
+	".visible .entry shunt_atomic_word(.param .u64 word, .param .u64 old,\n"
+	"  .param .u64 operand, .param .u64 compare, .param .u32 action)\n"
+	"{\n"
+	"  .reg .u64 %word, %old, %operand, %compare, %value;\n"
+	"  .reg .u32 %action;\n"
+	"  .reg .pred %is;\n"
+	"  ld.param.u64 %word, [word];\n"
+	"  ld.param.u64 %old, [old];\n"
+	"  ld.param.u64 %operand, [operand];\n"
+	"  ld.param.u64 %compare, [compare];\n"
+	"  ld.param.u32 %action, [action];\n"
+	"  setp.eq.u32 %is, %action, 0;\n"
+	"  @%is atom.acq_rel.sys.global.add.u64 %value, [%word], %operand;\n"
+	"  setp.eq.u32 %is, %action, 1;\n"
+	"  @%is atom.acq_rel.sys.global.exch.b64 %value, [%word], %operand;\n"
+	"  setp.eq.u32 %is, %action, 2;\n"
+	"  @%is atom.acq_rel.sys.global.cas.b64 %value, [%word], %compare, %operand;\n"
+	"  setp.eq.u32 %is, %action, 3;\n"
+	"  @%is atom.acq_rel.sys.global.and.b64 %value, [%word], %operand;\n"
+	"  setp.eq.u32 %is, %action, 4;\n"
+	"  @%is atom.acq_rel.sys.global.or.b64 %value, [%word], %operand;\n"
+	"  setp.eq.u32 %is, %action, 5;\n"
+	"  @%is atom.acq_rel.sys.global.xor.b64 %value, [%word], %operand;\n"
+	"  st.release.sys.global.u64 [%old], %value;\n"
+	"  ret;\n"
 	"}\n";
 
 /* clang-format on */

@@ -328,6 +328,17 @@ int gpu_queue_download(struct gpu_queue *queue, void *to, const void *from, size
 	return start_copy(queue, to, from, length, ticket);
 }
 
+int gpu_queue_atomic(struct gpu_queue *queue, const struct gpu_atomic *atomic, uint64_t *ticket)
+{
+	int error;
+
+	start_uploads(queue);
+	error = accelerator->stream_atomic(queue->place.context, queue->stream, atomic);
+	if (!error)
+		*ticket = ++queue->issued;
+	return error;
+}
+
 static void add_store(struct gpu_queue *queue)
 {
 	if (queue->word && accelerator->stream_store(queue->place.context, queue->stream,

@@ -51,6 +51,9 @@ int gpu_queue_reserve_table(struct gpu_queue *queue, uint32_t count, struct gpu_
 /* Starts one kernel for its first `count` lines, at least one, which have `bytes` in all. */
 int gpu_queue_copy_table(struct gpu_queue *queue, uint32_t count, uint64_t bytes, uint64_t *ticket);
 
+/* Starts an atomic, in order with the copies. It takes memory_prepare_gpu(). */
+int gpu_queue_atomic(struct gpu_queue *queue, const struct gpu_atomic *atomic, uint64_t *ticket);
+
 /* 0 once any later kernel would see the ticket's data, -EINPROGRESS before, or an error. */
 int gpu_queue_test(struct gpu_queue *queue, uint64_t ticket);
 

@@ -39,10 +39,18 @@ void memory_attach(void);
 void memory_detach(void);
 
 /*
- * Loads the kernels for copies into the calling thread's GPU context, if it has one. The
- * first time, the driver makes that wait for the context's work, so it belongs in set-up.
+ * Loads our kernels into the context of `place`, or with NULL the calling thread's if it has one.
+ * The first time, the driver makes that wait for the context's work, so it belongs in set-up.
  */
-void memory_prepare_gpu(void);
+void memory_prepare_gpu(const struct memory_place *place);
+
+/* An atomic on a word of GPU memory. `old` is pinned memory, and `action` an enum shunt_atomic_op.
+ */
+struct gpu_atomic {
+	uint64_t *word, *old;
+	uint64_t operand, compare;
+	uint32_t action;
+};
 
 /* Set while a GPU driver is loaded. */
 extern bool memory_has_accelerator __attribute__((visibility("hidden")));

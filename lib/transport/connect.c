@@ -14,6 +14,7 @@
 
 #include "link/dial.h"
 #include "transport/regions.h"
+#include "transport/rma/rma.h"
 #include "transport/threads.h"
 #include "transport/wiring.h"
 
@@ -267,6 +268,9 @@ static int on_packet(struct shunt_peer *peer, union packet *packet, size_t lengt
 		import_remove(peer, packet->region.handle.id);
 		return 0;
 	}
+	if (packet->type == PACKET_OFFER && peer->phase >= PEER_WIRING &&
+	    length == sizeof(packet->offer))
+		return rma_on_offer(peer, &packet->offer);
 	if (packet->type == PACKET_GOODBYE && length == sizeof(packet->goodbye))
 		return on_goodbye(peer, &packet->goodbye);
 	return wiring_on_packet(peer, packet, length);

@@ -44,6 +44,8 @@ static inline bool gpu_has_work(const struct shunt_peer *peer)
  * A transfer between GPUs must be staged, for the reason in the thread's error text. Fails with
  * -ENOTSUP in strict mode, and otherwise reports it.
  */
+int gpu_note_staging(struct shunt_peer *peer, enum shunt_protocol protocol);
+/* The same, and it becomes the request's protocol. */
 int gpu_allow_staging(struct shunt_request *request, enum shunt_protocol protocol);
 
 #endif

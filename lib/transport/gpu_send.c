@@ -120,15 +120,14 @@ int gpu_offer(struct shunt_request *request)
 	return error == -EAGAIN ? error : 0;
 }
 
-int gpu_allow_staging(struct shunt_request *request, enum shunt_protocol protocol)
+int gpu_note_staging(struct shunt_peer *peer, enum shunt_protocol protocol)
 {
-	struct shunt_peer *peer = request->peer;
 	const char *through = protocol == SHUNT_PROTOCOL_GPU_STAGED ? "a GPU buffer" : "the host";
 	bool is_first = protocol == SHUNT_PROTOCOL_HOST_STAGED && !peer->was_warned_of_staging;
 	enum shunt_log_level level =
 		peer_has_cap(peer, SHUNT_CAP_SAME_HOST) ? SHUNT_LOG_WARN : SHUNT_LOG_INFO;
 
-	if (request->worker->context->strict)
+	if (peer->worker->context->strict)
 		return fail(-ENOTSUP, "SHUNT_STRICT forbids staging this transfer through %s: %s",
 			    through, shunt_last_error());
 	/* On one host that is a hundred times slower, and worth a warning; a network hides it. */
@@ -136,8 +135,16 @@ int gpu_allow_staging(struct shunt_request *request, enum shunt_protocol protoco
 	log_message(is_first ? level : SHUNT_LOG_DEBUG,
 		    "a transfer between GPUs is staged through %s: %s", through,
 		    shunt_last_error());
-	request->protocol = protocol;
 	return 0;
+}
+
+int gpu_allow_staging(struct shunt_request *request, enum shunt_protocol protocol)
+{
+	int error = gpu_note_staging(request->peer, protocol);
+
+	if (!error)
+		request->protocol = protocol;
+	return error;
 }
 
 static int accept_fetch(struct shunt_request *request, const struct wire_step *fetch)

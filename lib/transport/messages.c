@@ -7,6 +7,7 @@
 #include "transport/am.h"
 #include "transport/gpu.h"
 #include "transport/rendezvous.h"
+#include "transport/rma/rma.h"
 #include "transport/tag.h"
 #include "transport/threads.h"
 #include "transport/wiring.h"
@@ -46,6 +47,14 @@ static const struct message_type {
 	[WIRE_FINISH] = { sizeof(struct wire_step), false, send_on_finish },
 	[WIRE_AM] = { sizeof(struct wire_am), true, am_on_eager },
 	[WIRE_AM_ANNOUNCE] = { sizeof(struct wire_announce), true, am_on_announce },
+	[WIRE_PUT] = { sizeof(struct wire_part), true, rma_on_put },
+	[WIRE_GET] = { sizeof(struct wire_get), false, rma_on_get },
+	[WIRE_WORD] = { sizeof(struct wire_word), false, rma_on_word },
+	[WIRE_DONE] = { sizeof(struct wire_count), false, rma_on_done },
+	[WIRE_RESULT] = { sizeof(struct wire_result), false, rma_on_result },
+	[WIRE_GOT] = { sizeof(struct wire_header), true, rma_on_data },
+	[WIRE_RECALL] = { sizeof(struct wire_recall), false, rma_on_recall },
+	[WIRE_RECALLED] = { sizeof(struct wire_count), false, rma_on_recalled },
 };
 
 /* Every fixed part is whole words. */

@@ -13,6 +13,7 @@
 #include "transport/messages.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
+#include "transport/rma/rma.h"
 #include "transport/tag.h"
 #include "transport/threads.h"
 #include "transport/wiring.h"
@@ -182,13 +183,15 @@ static void fail_requests(struct shunt_peer *peer)
 /* Releases all but the handle and the messages that can still be received. */
 static void tear_down(struct shunt_peer *peer)
 {
-	/* First, so that the peer finds the reason when it sees the QP go. */
+	rma_leave_peer(peer);
+	/* Early, so that the peer finds the reason when it sees the QP go. */
 	connect_hang_up(peer);
 	/* Before any buffer goes back to the user: see qp_abandoned. */
 	wiring_destroy_rails(peer);
 	gpu_outflow_end(peer);
 	gpu_inflow_destroy(peer);
 	fail_requests(peer);
+	rma_end_peer(peer);
 	share_destroy_board(peer);
 	regions_end(peer);
 	free(peer->control.messages);
@@ -209,6 +212,7 @@ static void free_peer(struct shunt_peer *peer)
 	}
 	/* Only now, because freeing or unmapping GPU memory can wait for the user's kernels. */
 	gpu_outflow_destroy(peer);
+	rma_free_peer(peer);
 	regions_destroy(peer);
 	free(peer->why);
 	free(peer->why_not_better);
@@ -226,7 +230,7 @@ static bool finish_ending(struct shunt_peer *peer)
 
 	if (!messages_drain(peer) || connect_expects_more(peer))
 		return false;
-	is_known = peer->is_known || peer->rx_sequence;
+	is_known = peer->is_known || peer->rx_sequence != peer->rx_one_sided;
 	if (peer->ending != -ENOTCONN && (is_known || peer->ending != -ECONNRESET)) {
 		worker->stats.peer_failures++;
 		log_info("%s", peer->why ?: "a peer has failed");
@@ -246,7 +250,7 @@ static bool has_work(const struct shunt_peer *peer)
 	return messages_are_queued(peer) || tag_has_work(peer) || !list_empty(&peer->streaming) ||
 	       !list_empty(&peer->helping) || !list_empty(&peer->inflow) ||
 	       !list_empty(&peer->copying) || !list_empty(&peer->sharing) || read_has_work(peer) ||
-	       gpu_has_work(peer) || am_has_work(peer);
+	       gpu_has_work(peer) || am_has_work(peer) || rma_has_work(peer);
 }
 
 bool peer_work(struct shunt_peer *peer)
@@ -259,6 +263,7 @@ bool peer_work(struct shunt_peer *peer)
 		connect_retry(peer);
 	if (peer->phase == PEER_UP) {
 		worked |= messages_flush(peer);
+		worked |= rma_work(peer);
 		worked |= tag_work(peer);
 		worked |= am_work(peer);
 		worked |= send_stream(peer);
@@ -276,10 +281,17 @@ bool peer_work(struct shunt_peer *peer)
 	return worked;
 }
 
+static bool has_stopped_writing(void *peer)
+{
+	bool has_left_windows = rma_stop(peer);
+
+	return share_stop_all(peer) && has_left_windows;
+}
+
 int peer_close(struct shunt_peer *peer, bool force)
 {
 	if (peer->phase != PEER_GONE) {
-		if (!share_stop_all(peer) && !peer->ending && !force)
+		if (!has_stopped_writing(peer) && !peer->ending && !force)
 			return fail(
 				-EBUSY,
 				"the peer has stopped in the middle of writing a buffer; close it again once it runs or dies");
@@ -305,12 +317,7 @@ static bool is_settled(void *arg)
 
 	return peer->phase == PEER_GONE ||
 	       (!peer->nr_transfers && list_empty(&peer->queued) && list_empty(&peer->am.queued) &&
-		!messages_are_queued(peer));
-}
-
-static bool has_stopped_writing(void *peer)
-{
-	return share_stop_all(peer);
+		!messages_are_queued(peer) && rma_is_settled(peer));
 }
 
 int shunt_peer_close(struct shunt_peer *peer, int timeout_ms)
@@ -324,8 +331,7 @@ int shunt_peer_close(struct shunt_peer *peer, int timeout_ms)
 		return error;
 	peer->is_known = true;
 	settled = worker_wait_until(peer->worker, is_settled, peer, timeout_ms);
-	if (!settled)
-		worker_wait_until(peer->worker, has_stopped_writing, peer, SHARE_GRACE_MS);
+	worker_watch_until(peer->worker, has_stopped_writing, peer, SHARE_GRACE_MS);
 	settled &= linger_for_peer(peer, deadline);
 	error = peer_close(peer, false);
 	if (error || settled)

@@ -25,6 +25,8 @@ struct rail {
 	struct shunt_hca_qp *qp;
 	const struct shunt_message_ops *ops;
 	uint16_t epoch;
+	/* The place of the other end's device in its context. */
+	uint16_t remote_device;
 	struct port *port;
 };
 
@@ -69,6 +71,8 @@ struct shunt_peer {
 	uint64_t open_at;
 	uint32_t tx_sequence, rx_sequence;
 	uint32_t serial;
+	/* The part of rx_sequence that gives the user no handle. */
+	uint32_t rx_one_sided;
 	/* What our messages may still take of its unexpected limit. */
 	uint64_t tx_credit;
 	/* What its messages have given back of ours since we last told it. */
@@ -106,6 +110,7 @@ struct shunt_peer {
 	struct board *board;
 	struct gpu_outflow *gpu_outflow;
 	struct gpu_inflow *gpu_inflow;
+	struct rma_flow *rma;
 
 	/* The user has, or may get, this handle. */
 	bool is_known;

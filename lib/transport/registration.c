@@ -371,27 +371,38 @@ static bool lease_kept(struct shunt_context *context, int index, const struct bu
 	return lease->mr;
 }
 
+bool lease_get_kept(struct shunt_context *context, const struct device *device,
+		    const struct buffer *buffer, struct lease *lease)
+{
+	*lease = (struct lease){};
+	return can_register(device, buffer) && keeps_registrations(device) &&
+	       lease_kept(context, (int)(device - context->devices), buffer, lease);
+}
+
+int registry_pin_apart(struct shunt_context *context, const struct device *device,
+		       const struct buffer *buffer, struct shunt_hca_mr **mr)
+{
+	int error = register_once(device, buffer, mr);
+
+	if (eviction_may_help(buffer, error) && registry_evict(context))
+		error = register_once(device, buffer, mr);
+	return error;
+}
+
 int lease_get(struct shunt_context *context, const struct device *device,
 	      const struct buffer *buffer, struct lease *lease)
 {
-	int error;
-
-	*lease = (struct lease){};
+	if (lease_get_kept(context, device, buffer, lease))
+		return 0;
 	if (!can_register(device, buffer))
 		return fail(-ENOTSUP, "%s cannot register this kind of memory", device->info->name);
-	if (keeps_registrations(device) &&
-	    lease_kept(context, (int)(device - context->devices), buffer, lease))
-		return 0;
 	if (device->caps & SHUNT_CAP_PINS && !is_on_gpu(buffer) &&
 	    buffer->length < MIN_PINNED_BYTES)
 		return fail(
 			-ENOTSUP,
 			"pinning less than %llu bytes for one transfer does not pay; see shunt_register()",
 			MIN_PINNED_BYTES);
-	error = register_once(device, buffer, &lease->mr);
-	if (eviction_may_help(buffer, error) && registry_evict(context))
-		error = register_once(device, buffer, &lease->mr);
-	return error;
+	return registry_pin_apart(context, device, buffer, &lease->mr);
 }
 
 void lease_put(struct shunt_context *context, const struct device *device, struct lease *lease)

@@ -60,6 +60,13 @@ bool registry_evict(struct shunt_context *context);
 /* Drops a registration that keeps freed GPU memory alive, if the next in turn is one. */
 void registry_sweep(struct shunt_context *context);
 
+/* A registration of exactly these bytes, for the device's mr_deregister(). */
+int registry_pin_apart(struct shunt_context *context, const struct device *device,
+		       const struct buffer *buffer, struct shunt_hca_mr **mr);
+
+/* Only in memory whose registration is kept. Returns false elsewhere. */
+bool lease_get_kept(struct shunt_context *context, const struct device *device,
+		    const struct buffer *buffer, struct lease *lease);
 /* Fails, and says why, if the buffer cannot be registered or is not worth it. */
 int lease_get(struct shunt_context *context, const struct device *device,
 	      const struct buffer *buffer, struct lease *lease);

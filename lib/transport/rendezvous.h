@@ -49,6 +49,8 @@ bool recv_resume(struct shunt_request *request);
 void recv_fetch(struct shunt_request *request, enum shunt_protocol protocol);
 /* Gives up on a matched receive, for the reason in the thread's error text. */
 void recv_abort(struct shunt_request *request, int error);
+/* The system will not let us read its memory, for the reason in the error text. */
+void peer_note_refusal(struct shunt_peer *peer);
 bool recv_read_from_stalled(struct shunt_peer *peer);
 void recv_cancel(struct shunt_request *request);
 

@@ -184,7 +184,7 @@ static bool has_stalled(struct shunt_peer *peer)
 	return now - peer->heard_at >= STALLED_AFTER_NS;
 }
 
-static void note_refusal(struct shunt_peer *peer)
+void peer_note_refusal(struct shunt_peer *peer)
 {
 	static bool was_said;
 
@@ -192,7 +192,7 @@ static void note_refusal(struct shunt_peer *peer)
 	peer->worker->stats.copy_refusals++;
 	log_message(__atomic_exchange_n(&was_said, true, __ATOMIC_RELAXED) ? SHUNT_LOG_INFO :
 									     SHUNT_LOG_WARN,
-		    "long messages will move only while their sender makes progress: %s",
+		    "long messages and gets from private memory will need the peer's progress: %s",
 		    shunt_last_error());
 }
 
@@ -218,7 +218,7 @@ static void read_last_part(struct shunt_request *request)
 
 	/* The stream still brings all of it, or else the peer's end fails the receive. */
 	if (error == -EPERM)
-		note_refusal(request->peer);
+		peer_note_refusal(request->peer);
 	if (error) {
 		transfer->offer.source = SOURCE_PRIVATE;
 		return;

@@ -9,6 +9,7 @@
 #include "transport/am.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
+#include "transport/rma/rma.h"
 #include "transport/tag.h"
 #include "transport/threads.h"
 #include "util/settings.h"
@@ -285,6 +286,11 @@ static const char *waits_for(const struct shunt_request *request)
 	}
 }
 
+static bool is_one_sided(const struct shunt_request *request)
+{
+	return request->state == REQUEST_ONE_SIDED || request->state == REQUEST_FLUSH;
+}
+
 int request_timed_out(const struct shunt_request *request, int timeout_ms)
 {
 	if (request->transfer.am && request->tag == AM_FLUSH_TAG)
@@ -296,6 +302,8 @@ int request_timed_out(const struct shunt_request *request, int timeout_ms)
 			    timeout_ms, request->is_send ? "send" : "fetch",
 			    (unsigned long long)request->length, (unsigned long long)request->tag,
 			    waits_for(request));
+	if (is_one_sided(request))
+		return rma_timed_out(request, timeout_ms);
 	return fail(-ETIMEDOUT, "after %d ms, the %s of %llu bytes with tag %#llx waits for %s",
 		    timeout_ms, request->is_send ? "send" : "receive",
 		    (unsigned long long)request->length, (unsigned long long)request->tag,
@@ -313,7 +321,9 @@ int shunt_cancel(struct shunt_request *request)
 		return fail(-EINVAL, "this request has completed, and has been freed");
 	if (request->state == REQUEST_DONE || request->state == REQUEST_LANDING)
 		return 0;
-	if (request->is_send)
+	if (is_one_sided(request))
+		rma_cancel(request);
+	else if (request->is_send)
 		send_cancel(request);
 	else
 		recv_cancel(request);

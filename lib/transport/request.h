@@ -45,6 +45,11 @@ enum request_state {
 	/* peer->unread: for its turn; then peer->reading, for the device. */
 	RECV_UNREAD,
 	RECV_READING,
+
+	/* On no list: it stands for transfer.op. */
+	REQUEST_ONE_SIDED,
+	/* On a list of flushes: for the one-sided operations up to number `order`. */
+	REQUEST_FLUSH,
 };
 
 /* What a request holds beyond its buffer. All zero while it is free or done. */
@@ -69,6 +74,7 @@ struct transfer {
 	struct import *import;
 	char *mapped;
 	struct shunt_read read;
+	struct rma_op *op;
 	/* A copy that both ends share, and on a send the mapping that holds its claim. */
 	struct claim *claim;
 	struct import *board;

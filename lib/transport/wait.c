@@ -27,7 +27,7 @@ static int arm(struct shunt_worker *worker)
 {
 	struct wait_habits *habits = &worker->habits;
 
-	worker->must_poll = false;
+	worker->must_poll = worker->nr_watching;
 	if (worker_poll(worker)) {
 		habits->nap_ns = 0;
 		return -EBUSY;
@@ -182,6 +182,17 @@ bool worker_wait_until(struct shunt_worker *worker, bool (*done)(void *arg), voi
 		return false;
 	worker_tick(worker);
 	return keep_waiting(worker, done, arg, timeout_ms);
+}
+
+bool worker_watch_until(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
+			int timeout_ms)
+{
+	bool is_done;
+
+	worker->nr_watching++;
+	is_done = worker_wait_until(worker, done, arg, timeout_ms);
+	worker->nr_watching--;
+	return is_done;
 }
 
 static bool has_news(void *worker)

@@ -44,6 +44,14 @@ enum wire_type {
 	WIRE_FINISH,
 	WIRE_AM,
 	WIRE_AM_ANNOUNCE,
+	WIRE_PUT,
+	WIRE_GET,
+	WIRE_WORD,
+	WIRE_DONE,
+	WIRE_RESULT,
+	WIRE_GOT,
+	WIRE_RECALL,
+	WIRE_RECALLED,
 	WIRE_NR_TYPES,
 };
 
@@ -177,6 +185,61 @@ struct wire_share {
 	uint64_t ticket;
 };
 
+/*
+ * One-sided operations that the target's worker carries out. Each PUT, GET or WORD is a part, and
+ * parts are answered in order: by DONE, which counts several, by RESULT, or by GOT with a GET's
+ * bytes. RECALL tells that a window is going, and RECALLED that no RDMA to it is left.
+ */
+#define MAX_UNANSWERED_PARTS 1024
+#define MAX_GET_BYTES (256 * KIB)
+
+enum part_flag {
+	/* It is skipped if a part of its chain has failed. One chain ends where the next starts. */
+	PART_CHAINED = 1u << 0,
+	PART_STARTS_CHAIN = 1u << 1,
+	PART_WANTS_OLD = 1u << 2,
+};
+
+/* A PUT, before its bytes. */
+struct wire_part {
+	struct wire_header header;
+	uint32_t slot;
+	uint16_t flags;
+	/* Of a WORD: enum shunt_atomic_op, or WORD_STORE. */
+	uint16_t action;
+	uint64_t secret;
+	uint64_t offset;
+};
+
+struct wire_get {
+	struct wire_part part;
+	uint64_t length;
+};
+
+struct wire_word {
+	struct wire_part part;
+	uint64_t operand, compare;
+};
+
+enum part_outcome {
+	PART_DONE,
+	PART_STALE,
+	PART_OUT_OF_RANGE,
+	PART_READ_ONLY,
+	PART_FAILED,
+};
+
+struct wire_result {
+	struct wire_header header;
+	uint64_t outcome;
+	uint64_t old;
+};
+
+struct wire_recall {
+	struct wire_header header;
+	uint64_t token;
+};
+
 union wire_message {
 	struct wire_header header;
 	struct wire_eager eager;
@@ -188,6 +251,11 @@ union wire_message {
 	struct wire_data data;
 	struct wire_piece piece;
 	struct wire_share share;
+	struct wire_part part;
+	struct wire_get get;
+	struct wire_word word;
+	struct wire_result result;
+	struct wire_recall recall;
 };
 
 _Static_assert(sizeof(union wire_message) == 56, "each fits a cache line with the ring's header");
@@ -205,6 +273,7 @@ enum packet_type {
 	PACKET_GOODBYE,
 	PACKET_MAP,
 	PACKET_UNMAP,
+	PACKET_OFFER,
 };
 
 struct packet_hello {
@@ -220,7 +289,9 @@ struct packet_rails {
 	uint64_t credit;
 	/* An index into the hello's plug-ins. */
 	uint32_t plugin;
-	uint32_t nr_rails;
+	uint16_t nr_rails;
+	/* The place of the rail's device in the sender's context. */
+	uint16_t device;
 	struct shunt_qp_address addresses[MAX_RAILS];
 };
 
@@ -244,6 +315,16 @@ struct packet_region {
 	struct memory_handle handle;
 };
 
+/* A window's gate, and where its next `length` bytes are; none if it cannot be mapped. */
+struct packet_offer {
+	uint32_t type;
+	uint32_t slot;
+	uint64_t token;
+	uint64_t gate_region, gate_offset;
+	uint64_t region, region_offset, length;
+	uint64_t has_membarrier;
+};
+
 union packet {
 	struct {
 		uint32_t type, epoch;
@@ -253,6 +334,7 @@ union packet {
 	struct packet_rails rails;
 	struct packet_goodbye goodbye;
 	struct packet_region region;
+	struct packet_offer offer;
 };
 
 #endif

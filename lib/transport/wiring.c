@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "transport/connect.h"
+#include "transport/rma/rma.h"
 
 /* A device that does not reach can take seconds to say so, and a host can have dozens. */
 #define TRIES_PER_PLUGIN 3
@@ -206,6 +207,7 @@ static struct packet_rails describe_rails(struct shunt_peer *peer, enum packet_t
 		.epoch = rail->epoch,
 		.credit = peer->worker->context->unexpected_bytes,
 		.nr_rails = 1,
+		.device = rail->port - peer->worker->ports,
 		.plugin = plugin,
 	};
 
@@ -234,6 +236,7 @@ static int connect_rails(struct shunt_peer *peer, const struct packet_rails *the
 	peer->tx_limit = theirs->credit;
 	peer->tx_credit = theirs->credit;
 	peer->remote_qps[0] = theirs->addresses[0];
+	peer->rails[0].remote_device = theirs->device;
 	return wiring_retry(peer);
 }
 
@@ -377,6 +380,7 @@ void wiring_check_rails(struct shunt_peer *peer)
 		peer->status = 0;
 		peer->worker->has_news = true;
 		peer_schedule(peer);
+		rma_peer_up(peer);
 	} else if (qp->status && qp->status != -EINPROGRESS) {
 		handle_broken_rail(peer, qp->status);
 	}

@@ -10,6 +10,7 @@
 #include "transport/messages.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
+#include "transport/rma/rma.h"
 #include "transport/threads.h"
 #include "util/settings.h"
 
@@ -39,6 +40,7 @@ void worker_handle_events(struct shunt_worker *worker)
 		listener_expire(&worker->listener);
 		exports_drop_stale(worker);
 		registry_sweep(worker->context);
+		rma_tick(worker);
 	}
 }
 
@@ -165,7 +167,7 @@ int shunt_worker_create(struct shunt_context *context, const struct shunt_worker
 		return error;
 	}
 	if (!context->no_gpu)
-		memory_prepare_gpu();
+		memory_prepare_gpu(NULL);
 	pthread_mutex_lock(&context->workers_lock);
 	list_add_tail(&worker->node, &context->workers);
 	pthread_mutex_unlock(&context->workers_lock);
@@ -217,6 +219,7 @@ void shunt_worker_destroy(struct shunt_worker *worker)
 	list_del(&worker->node);
 	pthread_mutex_unlock(&worker->context->workers_lock);
 
+	rma_stop_worker(worker);
 	let_peers_settle(worker);
 	linger_for_worker(worker);
 	list_init(&posted);
@@ -224,6 +227,7 @@ void shunt_worker_destroy(struct shunt_worker *worker)
 	abandon(&posted);
 	close_peers(&worker->peers);
 	close_peers(&worker->departed_peers);
+	rma_free_worker(worker);
 	gpu_queues_destroy(worker->gpu_queues);
 	abandon(&worker->deferred);
 	abandon(&worker->landing);

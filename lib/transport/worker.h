@@ -65,6 +65,9 @@ struct shunt_worker {
 	/* What peers have mapped of ours, in the order in which it is checked. */
 	struct list_head exports;
 	struct gpu_queue *gpu_queues;
+	struct rma_worker *rma;
+	/* Calls of worker_watch_until() that are under way. */
+	unsigned int nr_watching;
 	bool was_warned_of_fallback;
 	struct wait_habits habits;
 	struct shunt_worker_stats stats;
@@ -121,5 +124,8 @@ int worker_poll(struct shunt_worker *worker);
  * `done`. */
 bool worker_wait_until(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
 		       int timeout_ms);
+/* The same, for a change in memory or in time, which wakes nobody. */
+bool worker_watch_until(struct shunt_worker *worker, bool (*done)(void *arg), void *arg,
+			int timeout_ms);
 
 #endif

@@ -15,6 +15,8 @@ enum op_kind {
 	OP_COPY,
 	/* `value` lines of three words, at `from`: to, from and length. */
 	OP_TABLE,
+	/* On the word at `to`, whose old value goes to `from`. */
+	OP_ATOMIC,
 	OP_STORE,
 	OP_WAIT_WORD,
 	OP_WAIT_STREAM
@@ -25,6 +27,8 @@ struct op {
 	enum op_kind kind;
 	uint64_t to, from, value;
 	struct stream *other;
+	uint64_t compare;
+	uint32_t action;
 };
 
 /* Never freed, since events and other streams may still name one that has been destroyed. */
@@ -79,6 +83,22 @@ static void run_table(const struct stream *stream, uint64_t table, uint64_t coun
 	}
 }
 
+/* Only this process's lock makes it atomic. */
+static void run_atomic(const struct stream *stream, const struct op *op)
+{
+	uint64_t old, new;
+
+	copy_or_fault(stream, op->from, op->to, sizeof(old));
+	if (driver_fault || op->to % sizeof(old)) {
+		driver_fault = CUDA_FIRST_FAULT;
+		return;
+	}
+	memory_copy((uintptr_t)&old, op->to, sizeof(old));
+	new = (uint64_t[]){ old + op->value, op->value,	      old == op->compare ? op->value : old,
+			    old & op->value, old | op->value, old ^ op->value }[op->action];
+	memory_copy(op->to, (uintptr_t) & new, sizeof(old));
+}
+
 static void run_op(const struct stream *stream, const struct op *op)
 {
 	if (op->kind == OP_STORE)
@@ -87,6 +107,8 @@ static void run_op(const struct stream *stream, const struct op *op)
 		copy_or_fault(stream, op->to, op->from, op->value);
 	else if (op->kind == OP_TABLE)
 		run_table(stream, op->from, op->value);
+	else if (op->kind == OP_ATOMIC)
+		run_atomic(stream, op);
 }
 
 static bool step_streams(void)
@@ -319,12 +341,24 @@ static int launch_short_copy(void *stream, unsigned int threads, void **argument
 	return enqueue(stream, copy) ?: enqueue(stream, store);
 }
 
+/* atomic_word(word, old, operand, compare, action) */
+static int launch_atomic(void *stream, void **arguments)
+{
+	return enqueue(stream, (struct op){ .kind = OP_ATOMIC,
+					    .to = *(uint64_t *)arguments[0],
+					    .from = *(uint64_t *)arguments[1],
+					    .value = *(uint64_t *)arguments[2],
+					    .compare = *(uint64_t *)arguments[3],
+					    .action = *(uint32_t *)arguments[4] });
+}
+
 /* Every kernel is Shunt's, and its handle is its name in the PTX. */
 int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsigned int grid_z,
 		   unsigned int block_x, unsigned int block_y, unsigned int block_z,
 		   unsigned int shared_bytes, void *stream, void **arguments, void **extra)
 {
-	static const char table_kernel[] = "shunt_copy_table";
+	static const char table_kernel[] = "shunt_copy_table",
+			  atomic_kernel[] = "shunt_atomic_word";
 
 	ENTER(NEEDS_CONTEXT);
 	/* The driver would load it now, and block. */
@@ -334,6 +368,8 @@ int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsig
 		return CUDA_INVALID_VALUE;
 	WRITE_ONCE(copy_count, copy_count + 1);
 	WRITE_ONCE(launch_count, launch_count + 1);
+	if (!strncmp(kernel, atomic_kernel, strlen(atomic_kernel)))
+		return launch_atomic(stream, arguments);
 	if (strncmp(kernel, table_kernel, strlen(table_kernel)) != 0)
 		return launch_short_copy(stream, block_x, arguments);
 	return enqueue(stream, (struct op){ .kind = OP_TABLE,

@@ -7,7 +7,7 @@ CUDA_DOUBLE := $(O)/cuda-double/libcuda.so.1
 GPU_SUPPORT := $(call objects,tests/gpu/driver.c tests/gpu/runner.c) $(SUPPORT_OBJECTS)
 GPU_PAIR := $(call objects,tests/gpu/pair.c tests/gpu/transfer.c)
 # In the order of running: the last test of the last one kills a process.
-GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue am containers transfers ordering)
+GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue am containers transfers rma ordering)
 HAVE_NVCC := $(shell command -v $(NVCC))
 NVCC_TESTS := $(if $(HAVE_NVCC),$(O)/tests/gpu-runtime)
 
@@ -36,6 +36,11 @@ $(O)/obj/tests/gpu/kernels.cubin: tests/gpu/print_ptx.c lib/memory/cuda_ptx.h
 	$(call quiet,CC) $(CC) -Ilib $< -o $(@D)/print_ptx
 	@$(@D)/print_ptx > $(@:.cubin=.ptx)
 	$(call quiet,NVCC) $(NVCC) -cubin $(@:.cubin=.ptx) -o $@
+
+RERUNS += gpu_rma_tcp gpu_rma_fakenic
+rerun_gpu_rma_tcp = SHUNT_PLUGINS=tcp $(O)/tests/gpu-rma
+rerun_gpu_rma_fakenic = $(ON_FAKENIC) $(O)/tests/gpu-rma
+$(O)/tests/gpu-rma: | $(FAKENIC)
 
 TESTS += $(GPU_TESTS)
 tests: $(GPU_TESTS)

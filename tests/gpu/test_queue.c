@@ -70,7 +70,7 @@ static void short_copies_of_any_alignment_are_exact(int rank, int socket)
 	uint64_t ticket;
 
 	start();
-	memory_prepare_gpu();
+	memory_prepare_gpu(NULL);
 	from = buffer_create(NULL, BUFFER_CUDA_MALLOC, 9000);
 	to = buffer_create(NULL, BUFFER_CUDA_MALLOC, 9000);
 	for (size_t i = 0; i < 4 * ARRAY_SIZE(lengths); i++) {
@@ -92,7 +92,7 @@ static void short_copies_of_any_alignment_are_exact(int rank, int socket)
 static void copies_finish_in_order_with_the_kernel(int rank, int socket)
 {
 	start();
-	memory_prepare_gpu();
+	memory_prepare_gpu(NULL);
 	copy_many();
 }
 
@@ -262,7 +262,7 @@ static void tables_of_any_alignment_are_exact(int rank, int socket)
 	}
 	queue = queue_for(&buffers[1]);
 	require_error(gpu_queue_reserve_table(queue, 1, &table), -ENOTSUP, "not loaded");
-	memory_prepare_gpu();
+	memory_prepare_gpu(NULL);
 	for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
 		ticket = start_table(queue, buffers, expected, source, counts[i], i << 32);
 	require(!finish(queue, ticket));

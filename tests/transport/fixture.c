@@ -2,6 +2,9 @@
 /* Workers for the transport's tests. */
 #include "transport/fixture.h"
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "transport/request.h"
@@ -244,6 +247,20 @@ bool device_has_cap(uint64_t cap)
 bool device_reads(void)
 {
 	return !device_has_cap(SHUNT_CAP_PLAIN_READ | SHUNT_CAP_KEYED_COPY);
+}
+
+void forbid_system_call(int system_call)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, system_call, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog program = { sizeof(filter) / sizeof(filter[0]), filter };
+
+	require(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	require(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
 }
 
 static void count_warning(void *arg, enum shunt_log_level level, const char *message)

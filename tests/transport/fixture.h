@@ -71,6 +71,9 @@ bool device_has_cap(uint64_t cap);
 /* Whether that device reads long messages out of their sender's buffer. */
 bool device_reads(void);
 
+/* In a child: makes it fail with EPERM from now on. */
+void forbid_system_call(int system_call);
+
 /* Counts the log's warnings from now on, rather than printing them. */
 void count_warnings(void);
 int warnings_counted(void);

@@ -2,6 +2,7 @@
 # The transport's suite runs on the default plug-in, and again on a model of a NIC.
 
 FAKENIC := $(O)/tests/plugins/shunt-fakenic.so
+ON_FAKENIC := SHUNT_PLUGIN_PATH=$(abspath $(dir $(FAKENIC))) SHUNT_PLUGINS=fakenic
 transport_NEEDS := $(FAKENIC)
 
 $(FAKENIC): $(call objects,$(wildcard tests/transport/fakenic/*.c))
@@ -9,5 +10,4 @@ $(FAKENIC): $(call objects,$(wildcard tests/transport/fakenic/*.c))
 
 # The sandboxes take away what fakenic is made of, and test_nic chooses it by itself.
 RERUNS += fakenic
-rerun_fakenic = SHUNT_PLUGIN_PATH=$(abspath $(dir $(FAKENIC))) SHUNT_PLUGINS=fakenic \
-	$(filter-out %-idle %-nic %-sandbox,$(transport_TESTS))
+rerun_fakenic = $(ON_FAKENIC) $(filter-out %-idle %-nic %-sandbox,$(transport_TESTS))

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Containers and sandboxes: no /dev/shm, and system calls that are taken away. */
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/mount.h>
@@ -98,20 +96,6 @@ static void sixteen_ranks_need_no_dev_shm(void **state)
 	}
 }
 
-static void forbid(int system_call)
-{
-	struct sock_filter filter[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, system_call, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-	struct sock_fprog program = { sizeof(filter) / sizeof(filter[0]), filter };
-
-	require(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	require(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
-}
-
 static bool by_seccomp;
 
 /* The sender holds back until the receiver has tried to read by itself. */
@@ -147,7 +131,7 @@ static void lose_the_right_to_read(struct rank *rank)
 	end->peer = rank->peers[!rank->number];
 	transfer_from_lazy_sender(rank, LONG_BYTES, 1);
 	if (by_seccomp)
-		forbid(SYS_process_vm_readv);
+		forbid_system_call(SYS_process_vm_readv);
 	else
 		require(!prctl(PR_SET_DUMPABLE, 0));
 	for (uint64_t tag = 2; tag < 4; tag++) {
@@ -183,7 +167,7 @@ static void stream_and_sleep(struct rank *rank)
 	end->peer = rank->peers[!rank->number];
 	for (int round = 0; round < 4; round++) {
 		if (round == 1)
-			forbid(SYS_membarrier);
+			forbid_system_call(SYS_membarrier);
 		for (int i = 0; i < 3000; i++)
 			(rank->number ? recv_pattern : send_pattern)(end, 8, i);
 		if (!rank->number)

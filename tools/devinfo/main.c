@@ -27,6 +27,7 @@ static const struct flag capabilities[] = {
 	{ SHUNT_CAP_PLAIN_READ, "plain_read" },
 	{ SHUNT_CAP_SAME_HOST, "same_host" },
 	{ SHUNT_CAP_ASYNC_READ, "async_read" },
+	{ SHUNT_CAP_ASYNC_WRITE, "async_write" },
 	{ SHUNT_CAP_PINS, "pins" },
 	{ SHUNT_CAP_SILENT_DEATH, "silent_death" },
 	{ 0 },

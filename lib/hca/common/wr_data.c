@@ -125,7 +125,7 @@ static void post_read_part(struct wr_qp *qp, struct shunt_read *read)
 	struct shunt_send_wr wr = {
 		.sges = &sge,
 		.nr_sges = 1,
-		.opcode = SHUNT_WR_READ,
+		.opcode = read->opcode == SHUNT_COPY_WRITE ? SHUNT_WR_WRITE : SHUNT_WR_READ,
 		.flags = SHUNT_SEND_SIGNALED,
 		.remote = read->remote + state->posted_bytes,
 		.rkey = read->rkey,

@@ -9,7 +9,8 @@
 /* What `wr_messages` adds to the device's own capabilities, and takes from them. */
 static inline uint64_t wr_messages_caps(const struct shunt_device_info *info)
 {
-	return (info->caps | SHUNT_CAP_ASYNC_READ) & ~(SHUNT_CAP_KEYED_COPY | SHUNT_CAP_PLAIN_READ);
+	return (info->caps | SHUNT_CAP_ASYNC_READ | SHUNT_CAP_ASYNC_WRITE) &
+	       ~(SHUNT_CAP_KEYED_COPY | SHUNT_CAP_PLAIN_READ);
 }
 
 /* Unpins what its owner can spare, and returns whether there was any. Called with no lock held. */

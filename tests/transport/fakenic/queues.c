@@ -160,21 +160,30 @@ static bool copy_in(int pid, void *to, uint64_t from, size_t length)
 	return process_vm_readv(pid, &local, 1, &remote, 1, 0) == (ssize_t)length;
 }
 
-static int do_read(struct shunt_hca_work_qp *qp, const struct request *request)
+static int do_rdma(struct shunt_hca_work_qp *qp, const struct request *request)
 {
-	char *to = reach_local(&request->sge, SHUNT_ACCESS_LOCAL_WRITE), *from;
+	bool is_read = request->wr.opcode == SHUNT_WR_READ;
+	struct iovec local = { reach_local(&request->sge, is_read ? SHUNT_ACCESS_LOCAL_WRITE : 0),
+			       request->sge.length };
+	struct iovec remote = { .iov_len = local.iov_len };
+	ssize_t moved;
 	struct mr mr;
 
 	if (!peer_answers(qp) || !copy_in(qp->remote.pid, &mr, request->wr.rkey, sizeof(mr)))
 		return -EINPROGRESS;
-	from = mr_reach(&mr, request->wr.rkey, request->wr.remote, request->sge.length,
-			SHUNT_ACCESS_REMOTE_READ);
-	if (!from)
+	remote.iov_base = mr_reach(&mr, request->wr.rkey, request->wr.remote, local.iov_len,
+				   is_read ? SHUNT_ACCESS_REMOTE_READ : SHUNT_ACCESS_REMOTE_WRITE);
+	if (!remote.iov_base)
 		return peer_answers(qp) ? SHUNT_WC_REMOTE_ACCESS : -EINPROGRESS;
-	return copy_in(qp->remote.pid, to, (uintptr_t)from, request->sge.length) &&
-			       peer_answers(qp) ?
-		       SHUNT_WC_SUCCESS :
-		       -EINPROGRESS;
+	moved = (is_read ? process_vm_readv : process_vm_writev)(qp->remote.pid, &local, 1, &remote,
+								 1, 0);
+	return moved == (ssize_t)local.iov_len && peer_answers(qp) ? SHUNT_WC_SUCCESS :
+								     -EINPROGRESS;
+}
+
+static bool is_rdma(const struct shunt_send_wr *wr)
+{
+	return wr->opcode == SHUNT_WR_READ || (wr->opcode == SHUNT_WR_WRITE && wr->nr_sges);
 }
 
 static int qp_abort(struct shunt_hca_work_qp *qp)
@@ -185,19 +194,19 @@ static int qp_abort(struct shunt_hca_work_qp *qp)
 	return 0;
 }
 
-/* One read a turn, so that a long one is seen to be under way. */
+/* One RDMA a turn, so that a long one is seen to be under way. */
 static void finish_requests(struct shunt_hca_work_qp *qp)
 {
-	bool has_read = false;
+	bool has_moved = false;
 
 	while (qp->finished != qp->posted) {
 		struct request *request = &qp->requests[qp->finished % MAX_SEND_DEPTH];
 
 		if (qp->status) {
 			request->status = SHUNT_WC_FLUSHED;
-		} else if (request->wr.opcode == SHUNT_WR_READ && !has_read) {
-			request->status = do_read(qp, request);
-			has_read = true;
+		} else if (is_rdma(&request->wr) && !has_moved) {
+			request->status = do_rdma(qp, request);
+			has_moved = true;
 		}
 		if (request->status == -EINPROGRESS)
 			return;
@@ -419,7 +428,7 @@ static int post_send(struct shunt_hca_work_qp *qp, const struct shunt_send_wr *w
 	else if (wr->opcode == SHUNT_WR_WRITE && !wr->nr_sges)
 		request->status = peer_answers(qp) ? SHUNT_WC_SUCCESS : -EINPROGRESS;
 	else
-		insist(wr->opcode == SHUNT_WR_READ);
+		insist(is_rdma(wr));
 	if (wr->flags & SHUNT_SEND_SIGNALED && peer_answers(qp) &&
 	    __atomic_exchange_n(&qp->inbox->is_armed, 0, __ATOMIC_RELAXED))
 		(void)!write(qp->attr.send_cq->bell[1], "", 1);
