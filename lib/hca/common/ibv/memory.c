@@ -121,6 +121,7 @@ static int register_gpu(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr 
 			struct ibv_mr **mr)
 {
 	const char *dmabuf = "the GPU's driver gave none", *peer = "nvidia_peermem is not loaded";
+	bool is_full = false;
 
 	if (attr->fd >= 0) {
 		*mr = ibv_reg_dmabuf_mr(pd->pd, attr->offset, attr->length,
@@ -128,6 +129,7 @@ static int register_gpu(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr 
 					access_flags(pd->nic, attr->access));
 		if (*mr)
 			return 0;
+		is_full = errno == ENOMEM;
 		dmabuf = strerror(errno);
 	}
 	if (has_peer_memory()) {
@@ -135,10 +137,12 @@ static int register_gpu(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr 
 
 		if (!error)
 			return 0;
+		is_full |= error == -ENOMEM;
 		peer = strerror(-error);
 	}
+	/* -ENOMEM tells the transport to give up other registrations, and to try again. */
 	return nic_fail(
-		-EOPNOTSUPP,
+		is_full ? -ENOMEM : -EOPNOTSUPP,
 		"%s cannot register the GPU memory at %p as a dma-buf (%s) or as peer memory (%s)",
 		pd->nic->info->name, attr->address, dmabuf, peer);
 }
