@@ -103,6 +103,25 @@ int memory_identify(const void *address, struct memory_identity *identity)
 	return 0;
 }
 
+int memory_identify_range(const void *address, size_t length, struct memory_identity *identity)
+{
+	int count = 1, error = memory_identify(address, identity);
+
+	while (!error && identity->base + identity->length < (const char *)address + length) {
+		struct memory_identity next;
+
+		error = memory_identify(identity->base + identity->length, &next);
+		if (error)
+			break;
+		/* Each step can be undone, so a change to any one chunk changes the result. */
+		identity->id =
+			(identity->id ^ identity->id >> 32) * 0x9e3779b97f4a7c15ull + next.id;
+		identity->length = next.base + next.length - identity->base;
+		count++;
+	}
+	return error ?: count;
+}
+
 /* The bytes from `address` to the end of its allocation, or at least `wanted`. */
 static size_t bytes_available(struct gpu_allocation *allocation, const char *address, size_t wanted)
 {

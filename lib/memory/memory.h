@@ -62,6 +62,8 @@ struct memory_identity {
 
 /* For an address that has been GPU memory; fails if it is no longer. */
 int memory_identify(const void *address, struct memory_identity *identity);
+/* Likewise for all the VMM chunks that a range touches, as one. Returns their number. */
+int memory_identify_range(const void *address, size_t length, struct memory_identity *identity);
 
 /*
  * A dma-buf for the pages of a range of SHUNT_MEMORY_DEVICE, for a NIC to register: a descriptor

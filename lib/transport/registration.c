@@ -14,6 +14,11 @@
 #define BOTH_WAYS (SHUNT_ACCESS_REMOTE_READ | SHUNT_ACCESS_LOCAL_WRITE)
 /* Each new GPU registration checks so many old ones, which is cheap beside making it. */
 #define CHECKS_PER_ADDITION 32
+/* Ranges of VMM chunks can overlap in far more ways than there are chunks. */
+#define MAX_SPANS 256
+/* Each use of a span checks all its chunks, so a long one serves no buffer under this part of it.
+ */
+#define SPAN_SHARE 8
 
 enum origin {
 	FROM_USER,
@@ -26,8 +31,10 @@ struct shunt_registration {
 	/* The highest end of this one and of all before it, which bounds a search. */
 	const char *reach;
 	enum origin origin;
-	/* Of the GPU allocation at its first byte. */
+	/* Of its GPU memory; if it is the user's, only of that at its first byte. */
 	uint64_t gpu_id;
+	/* Set if it is FROM_GPU. */
+	int nr_chunks;
 	unsigned int leases;
 	/* It has left the registry, and goes with its last lease. */
 	bool is_dropped;
@@ -169,6 +176,7 @@ static void drop(struct shunt_context *context, size_t at)
 		(--registry->count - at) * sizeof(struct shunt_registration *));
 	update_reach(registry, at);
 	list_del(&dropped->in_gpus);
+	registry->nr_spans -= dropped->nr_chunks > 1;
 	WRITE_ONCE(registry->has_gpus, !list_empty(&registry->of_gpus));
 	dropped->is_dropped = true;
 	free_if_unused(context, dropped);
@@ -231,11 +239,12 @@ bool registry_evict(struct shunt_context *context)
 
 static bool is_stale(const struct shunt_registration *registration)
 {
+	const struct buffer *range = &registration->range;
+	size_t checked = registration->origin == FROM_GPU ? range->length : 1;
 	struct memory_identity now;
 
-	return is_on_gpu(&registration->range) &&
-	       (memory_identify(registration->range.address, &now) ||
-		now.id != registration->gpu_id);
+	return is_on_gpu(range) && (memory_identify_range(range->address, checked, &now) < 0 ||
+				    now.id != registration->gpu_id);
 }
 
 static void drop_next_if_stale(struct shunt_context *context)
@@ -315,6 +324,16 @@ static int pin(struct shunt_context *context, struct shunt_registration *registr
 	return error;
 }
 
+static bool suits(const struct shunt_registration *registration, const struct buffer *buffer)
+{
+	const struct buffer *range = &registration->range;
+
+	return end_of(range) >= end_of(buffer) && range->kind == buffer->kind &&
+	       !(buffer->access & ~range->access) &&
+	       (registration->nr_chunks <= SPAN_SHARE ||
+		buffer->length >= range->length / SPAN_SHARE);
+}
+
 /* Prefers one that device number `index` has pinned. */
 static struct shunt_registration *find(struct registry *registry, const struct buffer *buffer,
 				       int index)
@@ -325,8 +344,7 @@ static struct shunt_registration *find(struct registry *registry, const struct b
 	     i-- && registry->sorted[i]->reach >= end_of(buffer);) {
 		struct shunt_registration *next = registry->sorted[i];
 
-		if (end_of(&next->range) < end_of(buffer) || next->range.kind != buffer->kind ||
-		    buffer->access & ~next->range.access || is_stale(next))
+		if (!suits(next, buffer) || is_stale(next))
 			continue;
 		if (next->mrs[index])
 			return next;
@@ -335,22 +353,41 @@ static struct shunt_registration *find(struct registry *registry, const struct b
 	return found;
 }
 
-/* NULL if the buffer goes on into another chunk, which could be replaced on its own. */
-static struct shunt_registration *add_gpu_allocation(struct shunt_context *context,
-						     const struct buffer *buffer)
+static void drop_a_span(struct shunt_context *context)
 {
-	struct memory_identity whole;
-	struct buffer range;
+	struct shunt_registration *next;
 
-	if (memory_identify(buffer->address, &whole))
-		return NULL;
-	range = (struct buffer){ whole.base, whole.length, buffer->kind, BOTH_WAYS };
-	if (end_of(buffer) > end_of(&range))
+	list_for_each_entry(next, &context->registry.of_gpus, in_gpus) {
+		if (next->nr_chunks > 1) {
+			drop(context, index_of(&context->registry, next));
+			return;
+		}
+	}
+}
+
+/* For the whole of the allocation, or of the VMM chunks, that the buffer lies in. */
+static struct shunt_registration *add_gpu_memory(struct shunt_context *context,
+						 const struct buffer *buffer)
+{
+	struct registry *registry = &context->registry;
+	struct shunt_registration *added;
+	struct memory_identity whole;
+	int nr_chunks = memory_identify_range(buffer->address, buffer->length, &whole);
+
+	if (nr_chunks < 0)
 		return NULL;
 	/* A program can free memory far faster than registry_sweep() is called. */
-	for (size_t i = min_u64(context->registry.count, CHECKS_PER_ADDITION); i; i--)
+	for (size_t i = min_u64(registry->count, CHECKS_PER_ADDITION); i; i--)
 		drop_next_if_stale(context);
-	return add(&context->registry, &range, FROM_GPU, whole.id);
+	if (nr_chunks > 1 && registry->nr_spans == MAX_SPANS)
+		drop_a_span(context);
+	added = add(registry, &(struct buffer){ whole.base, whole.length, buffer->kind, BOTH_WAYS },
+		    FROM_GPU, whole.id);
+	if (added) {
+		added->nr_chunks = nr_chunks;
+		registry->nr_spans += nr_chunks > 1;
+	}
+	return added;
 }
 
 static bool lease_kept(struct shunt_context *context, int index, const struct buffer *buffer,
@@ -362,7 +399,7 @@ static bool lease_kept(struct shunt_context *context, int index, const struct bu
 	pthread_mutex_lock(&registry->lock);
 	kept = find(registry, buffer, index);
 	if (!kept && is_on_gpu(buffer))
-		kept = add_gpu_allocation(context, buffer);
+		kept = add_gpu_memory(context, buffer);
 	if (kept && !pin(context, kept, index)) {
 		kept->leases++;
 		*lease = (struct lease){ kept->mrs[index], kept };

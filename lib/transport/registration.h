@@ -29,6 +29,8 @@ struct registry {
 	/* Those made for GPU allocations, in the order in which they are checked. */
 	struct list_head of_gpus;
 	bool has_gpus;
+	/* How many of those span several VMM chunks. */
+	unsigned int nr_spans;
 };
 
 /* One transfer's hold on a registration. All zero if it has none. */
