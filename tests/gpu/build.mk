@@ -4,10 +4,11 @@
 
 NVCC ?= nvcc
 CUDA_DOUBLE := $(O)/cuda-double/libcuda.so.1
-GPU_SUPPORT := $(call objects,tests/gpu/driver.c tests/gpu/runner.c) $(SUPPORT_OBJECTS)
+GPU_SUPPORT := $(call objects,tests/gpu/driver.c tests/gpu/runner.c tests/transport/pins.c) \
+	$(SUPPORT_OBJECTS)
 GPU_PAIR := $(call objects,tests/gpu/pair.c tests/gpu/transfer.c)
 # In the order of running: the last test of the last one kills a process.
-GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue containers transfers ordering)
+GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue containers networks transfers ordering)
 HAVE_NVCC := $(shell command -v $(NVCC))
 NVCC_TESTS := $(if $(HAVE_NVCC),$(O)/tests/gpu-runtime)
 
@@ -19,7 +20,7 @@ $(O)/tests/gpu-memory $(O)/tests/gpu-queue: $(O)/tests/gpu-%: $(O)/obj/tests/gpu
 	$(call quiet,LINK) $(LINK) $^ -ldl -o $@
 
 $(filter-out %-memory %-queue,$(GPU_TESTS)): $(O)/tests/gpu-%: $(O)/obj/tests/gpu/test_%.o \
-		$(GPU_SUPPORT) $(GPU_PAIR) $(LIBSHUNT) | $(CUDA_DOUBLE)
+		$(GPU_SUPPORT) $(GPU_PAIR) $(LIBSHUNT) | $(CUDA_DOUBLE) $(FAKENIC)
 	$(call quiet,LINK) $(LINK) $(filter %.o,$^) $(LINK_LIBSHUNT) -ldl -o $@
 
 $(O)/tests/gpu-runtime: tests/gpu/test_runtime.cu $(GPU_SUPPORT) $(GPU_PAIR) $(LIBSHUNT)

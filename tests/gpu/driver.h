@@ -48,6 +48,12 @@ static inline bool kind_exportable(enum buffer_kind kind)
 	return kind < BUFFER_VMM_PRIVATE;
 }
 
+/* By a NIC that takes dma-bufs, on the double. */
+static inline bool kind_registrable(enum buffer_kind kind)
+{
+	return kind != BUFFER_POOL && kind != BUFFER_MANAGED;
+}
+
 static inline bool kind_on_gpu(enum buffer_kind kind)
 {
 	return kind < BUFFER_PINNED;

@@ -10,6 +10,7 @@ struct end end_join(int rank, int socket, uint32_t flags)
 {
 	struct shunt_context_attr attr = { .size = sizeof(attr), .flags = flags };
 	struct end end = { .rank = rank, .socket = socket };
+	struct shunt_path path = { .size = sizeof(path) };
 	struct shunt_address ours, theirs;
 
 	require(!shunt_context_create(&attr, &end.context));
@@ -19,7 +20,8 @@ struct end end_join(int rank, int socket, uint32_t flags)
 	require(!shunt_connect(end.worker, &theirs, sizeof(theirs), &end.peer));
 	while (shunt_peer_status(end.peer) == -EINPROGRESS)
 		shunt_worker_wait(end.worker, 1);
-	require(!shunt_peer_status(end.peer));
+	require(!shunt_path_query(end.peer, "", 1, &path));
+	require(!gpu_test_network[0] || !strcmp(path.plugin, gpu_test_network));
 	end_meet(&end);
 	return end;
 }

@@ -12,6 +12,7 @@
 
 #include "gpu/driver.h"
 #include "support/hosts.h"
+#include "transport/pins.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -29,6 +30,17 @@ struct job {
 	int ends[2];
 };
 
+const char *gpu_test_network = "";
+
+static void choose_network(void)
+{
+	if (!strcmp(gpu_test_network, "fakenic"))
+		fakenic_choose();
+	else if (gpu_test_network[0])
+		require(!setenv("SHUNT_PLUGINS", gpu_test_network, 1) &&
+			!setenv("SHUNT_NICS", "lo", 1));
+}
+
 static void run_rank(int socket, void *arg)
 {
 	const struct job *job = arg;
@@ -36,6 +48,7 @@ static void run_rank(int socket, void *arg)
 	alarm(TEST_TIMEOUT_MS / 1000);
 	close(job->ends[!job->rank]);
 	require(driver_load());
+	choose_network();
 	job->test->body(job->rank, job->ends[job->rank]);
 #ifdef __SANITIZE_ADDRESS__
 	require(driver_is_real || job->test->flags & TEST_CONTAINERS ||
@@ -108,37 +121,54 @@ static const char *reason_to_skip(const struct gpu_test *test, int state)
 	return NULL;
 }
 
+struct tally {
+	const char *pattern;
+	int state, number, failures;
+};
+
+static void run_and_report(struct tally *tally, const struct gpu_test *test, const char *network)
+{
+	const char *skip = reason_to_skip(test, tally->state);
+	uint64_t start = test_now_ms();
+	char name[128];
+	bool passed;
+
+	snprintf(name, sizeof(name), "%s%s%s", test->name, network[0] ? "@" : "", network);
+	if (fnmatch(tally->pattern, name, 0))
+		return;
+	gpu_test_network = network;
+	passed = skip || run_test(test);
+	tally->failures += !passed;
+	printf("%s %d - %s", passed ? "ok" : "not ok", ++tally->number, name);
+	if (skip)
+		printf(" # SKIP %s\n", skip);
+	else
+		printf(" (%llu ms)\n", (unsigned long long)(test_now_ms() - start));
+}
+
 int gpu_tests_run(const struct gpu_test *tests, size_t count, int argc, char **argv)
 {
-	int state = GPU_READY, number = 0, failures = 0;
-	const char *pattern;
+	struct tally tally = { .state = GPU_READY };
 
 	driver_is_real = argc > 1 && !strcmp(argv[1], "--real");
-	pattern = argc > 1 + driver_is_real ? argv[1 + driver_is_real] : "*";
+	tally.pattern = argc > 1 + driver_is_real ? argv[1 + driver_is_real] : "*";
 	if (driver_is_real) {
 		struct child scout = child_start(look_for_gpu, NULL);
 
-		state = child_finish(&scout);
-		if (state != GPU_READY && state != GPU_UNDER_MPS)
-			return state != GPU_ABSENT;
+		tally.state = child_finish(&scout);
+		if (tally.state != GPU_READY && tally.state != GPU_UNDER_MPS)
+			return tally.state != GPU_ABSENT;
 	} else {
 		unsetenv("CUDA_VISIBLE_DEVICES");
 	}
 	for (const struct gpu_test *test = tests; test < tests + count; test++) {
-		const char *skip = reason_to_skip(test, state);
-		uint64_t start = test_now_ms();
-		bool passed;
-
-		if (fnmatch(pattern, test->name, 0))
+		run_and_report(&tally, test, "");
+		if (!(test->flags & TEST_ON_NETWORKS))
 			continue;
-		passed = skip || run_test(test);
-		failures += !passed;
-		printf("%s %d - %s", passed ? "ok" : "not ok", ++number, test->name);
-		if (skip)
-			printf(" # SKIP %s\n", skip);
-		else
-			printf(" (%llu ms)\n", (unsigned long long)(test_now_ms() - start));
+		run_and_report(&tally, test, "tcp");
+		if (!driver_is_real && !(test->flags & TEST_REAL_ONLY))
+			run_and_report(&tally, test, "fakenic");
 	}
-	printf("1..%d\n", number);
-	return failures || !number;
+	printf("1..%d\n", tally.number);
+	return tally.failures || !tally.number;
 }

@@ -26,6 +26,11 @@ extern "C" {
 #define TEST_KILLS (1u << 3)
 /* It makes namespaces, and its last process is in another one. */
 #define TEST_CONTAINERS (1u << 4)
+/* It runs again as NAME@tcp and, on the double, as NAME@fakenic: a model of a GPUDirect NIC. */
+#define TEST_ON_NETWORKS (1u << 5)
+
+/* The plug-in of such a run, and otherwise "". */
+extern const char *gpu_test_network;
 
 struct gpu_test {
 	const char *name;

@@ -401,21 +401,22 @@ int main(int argc, char **argv)
 {
 	static const struct gpu_test tests[] = {
 		GPU_TEST(cuda_starts_only_when_the_program_starts_it, TEST_PAIR),
-		GPU_TEST(a_host_only_rank_receives_from_a_gpu, TEST_PAIR),
-		GPU_TEST(a_new_thread_needs_no_context, TEST_PAIR),
-		GPU_TEST(a_send_waits_for_a_stream_or_event, TEST_PAIR),
-		GPU_TEST(a_receive_waits_for_a_stream_or_event, TEST_PAIR),
+		GPU_TEST(a_host_only_rank_receives_from_a_gpu, TEST_PAIR | TEST_ON_NETWORKS),
+		GPU_TEST(a_new_thread_needs_no_context, TEST_PAIR | TEST_ON_NETWORKS),
+		GPU_TEST(a_send_waits_for_a_stream_or_event, TEST_PAIR | TEST_ON_NETWORKS),
+		GPU_TEST(a_receive_waits_for_a_stream_or_event, TEST_PAIR | TEST_ON_NETWORKS),
 		GPU_TEST(an_empty_send_signals_the_end_of_a_stream, TEST_PAIR),
 		GPU_TEST(an_operation_that_waits_keeps_its_place, TEST_PAIR),
 		GPU_TEST(a_busy_gpu_does_not_hold_up_unmapping, TEST_PAIR),
-		GPU_TEST(a_first_transfer_leaves_a_capture_whole, TEST_PAIR),
+		GPU_TEST(a_first_transfer_leaves_a_capture_whole, TEST_PAIR | TEST_ON_NETWORKS),
 		GPU_TEST(an_unmatched_operation_is_cancelled, TEST_PAIR),
 		GPU_TEST(nothing_lands_after_a_cancel, TEST_PAIR | TEST_DOUBLE_ONLY),
-		GPU_TEST(a_worker_is_destroyed_in_mid_transfer, TEST_PAIR),
+		GPU_TEST(a_worker_is_destroyed_in_mid_transfer, TEST_PAIR | TEST_ON_NETWORKS),
 		GPU_TEST(a_fault_of_the_receivers_gpu_fails_both_ends,
 			 TEST_PAIR | TEST_DOUBLE_ONLY),
 		GPU_TEST(a_fault_of_the_senders_gpu_fails_both_ends, TEST_PAIR | TEST_DOUBLE_ONLY),
-		GPU_TEST(a_killed_peer_fails_its_transfers, TEST_PAIR | TEST_KILLS),
+		GPU_TEST(a_killed_peer_fails_its_transfers,
+			 TEST_PAIR | TEST_KILLS | TEST_ON_NETWORKS),
 	};
 
 	return gpu_tests_run(tests, ARRAY_SIZE(tests), argc, argv);

@@ -6,6 +6,16 @@
 #include "gpu/transfer.h"
 #include "util/compiler.h"
 
+/* For a long message with a GPU at one end at least. */
+static enum shunt_protocol expected_protocol(enum buffer_kind from, enum buffer_kind to)
+{
+	if (!strcmp(gpu_test_network, "fakenic") && kind_registrable(from) && kind_registrable(to))
+		return SHUNT_PROTOCOL_READ;
+	if (gpu_test_network[0] || !kind_on_gpu(from) || !kind_on_gpu(to))
+		return SHUNT_PROTOCOL_HOST_STAGED;
+	return kind_exportable(from) ? SHUNT_PROTOCOL_MAPPED : SHUNT_PROTOCOL_GPU_STAGED;
+}
+
 static void every_kind_reaches_every_kind(int rank, int socket)
 {
 	static const size_t lengths[] = { 0, 1, 5000, 300 * KIB + 3 };
@@ -22,11 +32,8 @@ static void every_kind_reaches_every_kind(int rank, int socket)
 		for (size_t i = 0; i < ARRAY_SIZE(lengths); i++)
 			protocol = transfer(&end, &buffers[rank ? to : from],
 					    CHUNK_BYTES - (rank ? 4001 : 77), lengths[i]);
-		if (kind_on_gpu(from) && kind_on_gpu(to))
-			require(protocol == (kind_exportable(from) ? SHUNT_PROTOCOL_MAPPED :
-								     SHUNT_PROTOCOL_GPU_STAGED));
-		else if (rank && (kind_on_gpu(from) || kind_on_gpu(to)))
-			require(protocol == SHUNT_PROTOCOL_HOST_STAGED);
+		if (kind_on_gpu(from) || kind_on_gpu(to))
+			require(protocol == expected_protocol(from, to));
 	}
 	for (int kind = 0; kind < BUFFER_KINDS; kind++)
 		buffer_destroy(&buffers[kind]);
@@ -35,7 +42,7 @@ static void every_kind_reaches_every_kind(int rank, int socket)
 
 static void sweep_sizes(struct end *end, struct buffer *buffer)
 {
-	for (size_t length = 1; length <= MIB; length *= 2)
+	for (size_t length = 1; length <= CHUNK_BYTES; length *= 2)
 		for (size_t near = length - 1; near <= length + 1; near++)
 			transfer(end, buffer, end->rank, near);
 	transfer(end, buffer, 0, buffer->length);
@@ -421,12 +428,13 @@ static void strict_mode_refuses_an_unreachable_gpu(int rank, int socket)
 int main(int argc, char **argv)
 {
 	static const struct gpu_test tests[] = {
-		GPU_TEST(every_kind_reaches_every_kind, TEST_PAIR),
-		GPU_TEST(every_size_arrives, TEST_PAIR),
-		GPU_TEST(a_huge_message_arrives, TEST_PAIR | TEST_REAL_ONLY),
-		GPU_TEST(unexpected_messages_are_received_in_any_order, TEST_PAIR),
-		GPU_TEST(truncation_is_reported, TEST_PAIR),
-		GPU_TEST(both_ends_send_at_once, TEST_PAIR),
+		GPU_TEST(every_kind_reaches_every_kind, TEST_PAIR | TEST_ON_NETWORKS),
+		GPU_TEST(every_size_arrives, TEST_PAIR | TEST_ON_NETWORKS),
+		GPU_TEST(a_huge_message_arrives, TEST_PAIR | TEST_REAL_ONLY | TEST_ON_NETWORKS),
+		GPU_TEST(unexpected_messages_are_received_in_any_order,
+			 TEST_PAIR | TEST_ON_NETWORKS),
+		GPU_TEST(truncation_is_reported, TEST_PAIR | TEST_ON_NETWORKS),
+		GPU_TEST(both_ends_send_at_once, TEST_PAIR | TEST_ON_NETWORKS),
 		GPU_TEST(the_path_says_what_is_staged_and_why, TEST_PAIR),
 		GPU_TEST(strict_mode_refuses_to_stage, TEST_PAIR),
 		GPU_TEST(bad_buffers_are_refused_when_posted, TEST_PAIR),

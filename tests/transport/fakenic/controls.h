@@ -8,7 +8,7 @@
 
 struct fakenic_controls {
 	/* Counted over the process. */
-	uint64_t registrations, pinned_bytes, gpu_bytes;
+	uint64_t registrations, gpu_registrations, pinned_bytes, gpu_bytes;
 	uint64_t sends, inline_sends, signalled_sends;
 	/* Pins count against RLIMIT_MEMLOCK, even for root. */
 	bool obeys_memlock;

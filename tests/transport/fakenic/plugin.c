@@ -106,6 +106,7 @@ static int pin_gpu(struct mr *mr)
 	}
 	mr->view = mr->mapping + mr->attr.offset;
 	count_up(gpu_bytes, mr->attr.length);
+	count_up(gpu_registrations, 1);
 	return 0;
 }
 
