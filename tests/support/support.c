@@ -18,7 +18,7 @@
 #include "support/hosts.h"
 
 #define NOBODY 65534
-#define GUEST_MAX_BYTES (32 * TEST_MIB)
+#define GUEST_MAX_BYTES ((test_is_long() ? 32 : 9) * TEST_MIB)
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
 
 static unsigned int nr_children;

@@ -25,7 +25,7 @@ bool test_in_guest(void);
 /* `usual`, or `full` in a long run; a twentieth of that in a guest. */
 size_t test_count(size_t usual, size_t full);
 
-/* `usual`, or `full` in a long run; at most 32 MiB in a guest. */
+/* `usual`, or `full` in a long run; in a guest at most 9 MiB, or 32 in a long run. */
 size_t test_size(size_t usual, size_t full);
 
 uint64_t test_now_ms(void);

@@ -9,6 +9,8 @@
 #define MAX_RANKS 64
 /* Far more turns than any answer takes. */
 #define QUIET_TURNS 64
+/* A NIC needs time rather than turns, and Soft-RoCE our core too. */
+#define TURNS_PER_NAP 8
 
 static int nr_warnings;
 
@@ -102,8 +104,11 @@ void pair_settle(struct pair *pair)
 {
 	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
 
-	for (int quiet = 0; quiet < QUIET_TURNS;)
+	for (int quiet = 0; quiet < QUIET_TURNS;) {
 		quiet = pair_turn(pair, deadline) ? 0 : quiet + 1;
+		if (quiet % TURNS_PER_NAP == TURNS_PER_NAP / 2)
+			test_sleep_us(test_in_guest() ? 500 : 10);
+	}
 }
 
 int pair_wait(struct pair *pair, struct shunt_request **request, struct shunt_status *status)

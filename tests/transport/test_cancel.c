@@ -149,6 +149,9 @@ static void send_until_closed(int socket, void *arg)
 /* Returns whether the cancellation had to wait for the stopped sender. */
 static bool stop_and_cancel(struct end *end, pid_t sender, char *buffer, size_t length)
 {
+	/* A NIC takes time to finish the reads that it has been given, but no help from the peer.
+	 */
+	int patience_ms = device_reads() ? TEST_TIMEOUT_MS : 5;
 	struct shunt_request *recv;
 	bool was_busy;
 	int result;
@@ -160,7 +163,7 @@ static bool stop_and_cancel(struct end *end, pid_t sender, char *buffer, size_t 
 	assert_ok(kill(sender, SIGSTOP));
 	assert_result(waitpid(sender, NULL, WUNTRACED), sender);
 	assert_ok(shunt_cancel(recv));
-	result = shunt_wait(&recv, 5, NULL);
+	result = shunt_wait(&recv, patience_ms, NULL);
 	was_busy = result == -ETIMEDOUT;
 	if (was_busy) {
 		assert_error_names("finish writing the buffer");

@@ -9,6 +9,8 @@
 #define PROMISED_MS 1000
 #define VICTIM_BYTES (16 * TEST_MIB)
 #define BURST 300
+/* More than a NIC can still take once its queue has seemed full. */
+#define MAX_DOOMED 80
 
 enum moment {
 	WHILE_CONNECTING,
@@ -83,7 +85,7 @@ static int post_doomed(struct end *end, enum moment moment, char *buffer,
 		requests[count] = start_send(end, buffer, 1000, 1);
 	while (!shunt_wait(&requests[count], 300, NULL));
 	count++;
-	while (count < 10)
+	while (count < MAX_DOOMED)
 		if ((requests[count] = start_send(end, buffer, 1000, 1)))
 			count++;
 	return count;
@@ -114,12 +116,21 @@ static void bystander(int socket, void *arg)
 	end_close(&end);
 }
 
+/* A NIC goes on while its process stands still, and may finish what that has begun. */
+static bool may_succeed(enum moment moment, int index, bool is_nic)
+{
+	if (!is_nic || !index)
+		return false;
+	return moment == DURING_EAGER_SENDS ? index < MAX_DOOMED - 1 : moment >= DURING_A_STREAM;
+}
+
 static void survive(enum moment moment, bool sleeps)
 {
 	struct child doomed = child_start(victim, &moment), third = child_start(bystander, NULL);
 	struct killing killing = { doomed.pid, 0 };
-	struct shunt_request *requests[16], *request;
+	struct shunt_request *requests[MAX_DOOMED], *request;
 	bool shared = moment == DURING_A_MAPPED_COPY;
+	bool is_nic = device_has_cap(SHUNT_CAP_SILENT_DEATH);
 	/* A dial over TCP tries again, and then finds nobody. */
 	int expected =
 		moment == WHILE_CONNECTING && test_spans_hosts() ? -ECONNREFUSED : -ECONNRESET;
@@ -139,7 +150,8 @@ static void survive(enum moment moment, bool sleeps)
 
 		while (result == -EINPROGRESS)
 			result = shunt_test(&requests[i], NULL);
-		assert_result(result, expected);
+		if (result || !may_succeed(moment, i, is_nic))
+			assert_result(result, expected);
 		assert_null(requests[i]);
 	}
 	assert_ok(pthread_join(killer, NULL));

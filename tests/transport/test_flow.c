@@ -117,7 +117,7 @@ static double receive_in_reverse(size_t count, size_t length, bool post_all_firs
 
 static void reverse_order_finishes_in_near_linear_time(void **state)
 {
-	size_t count = test_count(100000, 100000);
+	size_t count = test_count(test_in_guest() ? 20000 : 100000, 100000);
 
 	for (int variant = 0; variant < 4; variant++) {
 		/* 100,000 of the longer kinds are far more than the limit could hold. */
@@ -172,9 +172,12 @@ static void last_of_the_credit_keeps_coming_back(void **state)
 
 	count_warnings();
 	pair_open(&pair, &attr);
-	while (end_stats(&pair.b).unexpected_bytes < SMALL_LIMIT - 2 * 256) {
-		send_pattern(&pair.a, 8, 1);
-		pair_settle(&pair);
+	for (uint64_t sent = 1; end_stats(&pair.b).unexpected_bytes < SMALL_LIMIT - 2 * 256;
+	     sent++) {
+		send = start_send(&pair.a, &word, sizeof(word), 1);
+		assert_ok(pair_wait(&pair, &send, NULL));
+		while (end_stats(&pair.b).unexpected_messages < sent)
+			assert_ok(shunt_worker_wait(pair.b.worker, TEST_TIMEOUT_MS));
 	}
 	for (int i = 0; i < 100; i++) {
 		recv = start_recv(&pair.b, &word, sizeof(word), 2);

@@ -19,7 +19,7 @@ VM_PREFIX = $(abspath $(O))/vm-prefix
 # One boot of each kernel runs guest_part_NAME, a command for root, for each NAME in GUEST_PARTS.
 GUEST_PARTS += loop broker
 guest_part_loop = SHUNT_PLUGINS=loop tests/vm/as-user tests/run $(VM_TEST_LIMIT) \
-	$(verbs_TESTS) $(transport_TESTS)
+	$(verbs_TESTS) $(filter-out %-nic,$(transport_TESTS))
 guest_part_broker = TEST_JOBS=1 tests/run $(VM_TEST_LIMIT) $(guest_TESTS)
 # The broker's tests change the kernel's settings, one of them for good.
 GUEST_ORDER = $(filter-out broker,$(GUEST_PARTS)) $(filter broker,$(GUEST_PARTS))
