@@ -9,7 +9,6 @@
 #define MAX_RANKS 64
 /* Far more turns than any answer takes. */
 #define QUIET_TURNS 64
-/* A NIC needs time rather than turns, and Soft-RoCE our core too. */
 #define TURNS_PER_NAP 8
 
 static int nr_warnings;
@@ -100,6 +99,11 @@ static bool pair_turn(struct pair *pair, uint64_t deadline)
 	return a || b;
 }
 
+void let_the_device_work(void)
+{
+	test_sleep_us(test_in_guest() ? 500 : 10);
+}
+
 void pair_settle(struct pair *pair)
 {
 	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
@@ -107,7 +111,7 @@ void pair_settle(struct pair *pair)
 	for (int quiet = 0; quiet < QUIET_TURNS;) {
 		quiet = pair_turn(pair, deadline) ? 0 : quiet + 1;
 		if (quiet % TURNS_PER_NAP == TURNS_PER_NAP / 2)
-			test_sleep_us(test_in_guest() ? 500 : 10);
+			let_the_device_work();
 	}
 }
 

@@ -42,6 +42,8 @@ void pair_open(struct pair *pair, const struct shunt_context_attr *attr);
 /* Connects ends that are open. */
 void pair_connect(struct pair *pair);
 void pair_close(struct pair *pair);
+/* A nap with no progress: a NIC needs time rather than turns, and Soft-RoCE our core too. */
+void let_the_device_work(void);
 /* Makes progress on both until neither has any to make. */
 void pair_settle(struct pair *pair);
 /* Makes progress on both until the request completes, and returns its result. */

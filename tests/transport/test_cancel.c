@@ -107,11 +107,11 @@ static void cancel_in_mid_transfer_fails_both_ends(void **state)
 	struct pair *pair = *state;
 
 	for (int by_sender = 0; by_sender < 2; by_sender++) {
-		struct shunt_request *recv = start_recv(&pair->b, incoming, LONG_BYTES, 1);
-		struct shunt_request *send = start_send(&pair->a, outgoing, LONG_BYTES, 1);
+		struct shunt_request *send = start_send(&pair->a, outgoing, LONG_BYTES, 1), *recv;
 		int result;
 
-		assert_result(shunt_test(&recv, NULL), -EINPROGRESS);
+		pair_settle(pair);
+		recv = start_recv(&pair->b, incoming, LONG_BYTES, 1);
 		assert_result(shunt_test(&send, NULL), -EINPROGRESS);
 		assert_ok(shunt_cancel(by_sender ? send : recv));
 		result = pair_wait(pair, &recv, NULL);

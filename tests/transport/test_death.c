@@ -198,6 +198,8 @@ static void dead_sender_leaves_what_it_sent_and_an_error_for_the_rest(void **sta
 
 	end_join(&end, sender.socket, NULL);
 	assert_true(meet(sender.socket));
+	for (int i = 0; i < 20; i++)
+		let_the_device_work();
 	child_kill(&sender);
 	while (!shunt_peer_status(end.peer))
 		assert_ok(shunt_worker_wait(end.worker, TEST_TIMEOUT_MS));

@@ -201,6 +201,7 @@ static void sender_that_never_waits_still_gets_its_credit(void **state)
 		/* No receive is posted, so this ends only if the message went eagerly. */
 		assert_ok(shunt_wait(&send, TEST_TIMEOUT_MS, NULL));
 		assert_ok(finish(start_recv(&pair.b, message, sizeof(message), 1)));
+		let_the_device_work();
 	}
 	pair_close(&pair);
 }
