@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static bool uses_fakenic(void)
+bool uses_fakenic(void)
 {
 	return strstr(getenv("SHUNT_PLUGINS") ?: "", "fakenic");
 }

@@ -8,6 +8,7 @@
 
 /* Makes fakenic the only plug-in of this process's new contexts. */
 struct fakenic_controls *fakenic_choose(void);
+bool uses_fakenic(void);
 
 /* By the kernel, or by fakenic if SHUNT_PLUGINS names it. */
 uint64_t pinned_bytes(void);

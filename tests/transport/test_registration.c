@@ -173,6 +173,27 @@ static void users_registration_lasts_until_it_is_given_up(void **state)
 	munmap(to, BYTES);
 }
 
+/* The control for the tests above: on a NIC, a stale registration does show in the data. */
+static void broken_promise_sends_the_old_pages_only_on_a_nic(void **state)
+{
+	char *from = map_pages(NULL, 0);
+	struct pair *pair = *state;
+	struct shunt_registration *registration = must_register(&pair->a, from, BYTES);
+	struct shunt_request *send, *recv;
+	static char to[BYTES];
+
+	pattern_fill(from, BYTES, 1);
+	replace_pages(from, BY_MAP_FIXED);
+	pattern_fill(from, BYTES, 2);
+	recv = start_recv(&pair->b, to, BYTES, 1);
+	send = start_send(&pair->a, from, BYTES, 1);
+	assert_ok(pair_wait(pair, &recv, NULL));
+	assert_ok(pair_wait(pair, &send, NULL));
+	assert_true(pattern_matches(to, BYTES, keeps_pins() && !uses_fakenic() ? 1 : 2));
+	assert_ok(shunt_deregister(pair->a.context, registration));
+	munmap(from, BYTES);
+}
+
 static void registration_in_use_cannot_be_given_up(void **state)
 {
 	static char from[BYTES], to[BYTES];
@@ -236,6 +257,7 @@ int main(int argc, char **argv)
 		pair_test(replaced_pages_are_sent_and_received_afresh),
 		pair_test(new_allocation_at_an_old_address_is_sent_afresh),
 		pair_test(users_registration_lasts_until_it_is_given_up),
+		pair_test(broken_promise_sends_the_old_pages_only_on_a_nic),
 		pair_test(registration_in_use_cannot_be_given_up),
 		pair_test(read_only_memory_is_sent),
 		pair_test(bad_ranges_are_refused),
