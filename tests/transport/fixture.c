@@ -12,6 +12,7 @@
 #define MAX_RANKS 64
 /* Far more turns than any answer takes. */
 #define QUIET_TURNS 64
+#define TURNS_PER_NAP 8
 
 static int nr_warnings;
 
@@ -101,12 +102,20 @@ static bool pair_turn(struct pair *pair, uint64_t deadline)
 	return a || b;
 }
 
+void let_the_device_work(void)
+{
+	test_sleep_us(test_in_guest() ? 500 : 10);
+}
+
 void pair_settle(struct pair *pair)
 {
 	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
 
-	for (int quiet = 0; quiet < QUIET_TURNS;)
+	for (int quiet = 0; quiet < QUIET_TURNS;) {
 		quiet = pair_turn(pair, deadline) ? 0 : quiet + 1;
+		if (quiet % TURNS_PER_NAP == TURNS_PER_NAP / 2)
+			let_the_device_work();
+	}
 }
 
 int pair_wait(struct pair *pair, struct shunt_request **request, struct shunt_status *status)
