@@ -4,6 +4,6 @@
 EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
 
 $(EXAMPLES): $(O)/examples/%: $(O)/obj/examples/%.o $(LIBSHUNT)
-	$(call quiet,LINK) $(LINK) $< $(LINK_LIBSHUNT) -o $@
+	$(call quiet,LINK) $(LINK) $< $(LINK_LIBSHUNT) -ldl -o $@
 
 all: $(EXAMPLES)

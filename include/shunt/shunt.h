@@ -128,7 +128,7 @@ struct shunt_worker_attr {
 };
 
 /*
- * If the thread has a current CUDA context, this loads a small kernel into it, which waits for the
+ * If the thread has a current CUDA context, this loads small kernels into it, which waits for the
  * work that the context holds.
  */
 SHUNT_API int shunt_worker_create(struct shunt_context *context,

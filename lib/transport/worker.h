@@ -68,7 +68,7 @@ struct shunt_worker {
 	struct rma_worker *rma;
 	/* Calls of worker_watch_until() that are under way. */
 	unsigned int nr_watching;
-	bool was_warned_of_fallback;
+	bool was_warned_of_fallback, was_warned_of_kernels;
 	struct wait_habits habits;
 	struct shunt_worker_stats stats;
 	struct list_head node;

@@ -8,7 +8,8 @@ GPU_SUPPORT := $(call objects,tests/gpu/driver.c tests/gpu/runner.c tests/transp
 	$(SUPPORT_OBJECTS)
 GPU_PAIR := $(call objects,tests/gpu/pair.c tests/gpu/transfer.c)
 # In the order of running: the last test of the last one kills a process.
-GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue am containers networks transfers rma ordering)
+GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue am batch containers networks transfers \
+	rma ordering)
 HAVE_NVCC := $(shell command -v $(NVCC))
 NVCC_TESTS := $(if $(HAVE_NVCC),$(O)/tests/gpu-runtime)
 
@@ -38,16 +39,17 @@ $(O)/obj/tests/gpu/kernels.cubin: tests/gpu/print_ptx.c lib/memory/cuda_ptx.h
 	@$(@D)/print_ptx > $(@:.cubin=.ptx)
 	$(call quiet,NVCC) $(NVCC) -cubin $(@:.cubin=.ptx) -o $@
 
+GPU_ON_ANY_PLUGIN := $(patsubst %,$(O)/tests/gpu-%,am batch rma)
 RERUNS += gpu_rma_tcp gpu_rma_fakenic
-rerun_gpu_rma_tcp = SHUNT_PLUGINS=tcp $(O)/tests/gpu-rma
-rerun_gpu_rma_fakenic = $(ON_FAKENIC) $(O)/tests/gpu-rma
-$(O)/tests/gpu-rma: | $(FAKENIC)
+rerun_gpu_rma_tcp = SHUNT_PLUGINS=tcp $(GPU_ON_ANY_PLUGIN)
+rerun_gpu_rma_fakenic = $(ON_FAKENIC) $(GPU_ON_ANY_PLUGIN)
+$(GPU_ON_ANY_PLUGIN): | $(FAKENIC)
 
 TESTS += $(GPU_TESTS)
 tests: $(GPU_TESTS)
 
 .PHONY: gpu-tests check-gpu
-gpu-tests: $(GPU_TESTS) $(NVCC_TESTS) \
+gpu-tests: $(O)/examples/kv_cache $(GPU_TESTS) $(NVCC_TESTS) \
 		$(if $(HAVE_NVCC),$(addprefix $(O)/obj/tests/gpu/,api_matches.o kernels.cubin))
 	$(if $(HAVE_NVCC),,@echo "No $(NVCC): left out the kernel tests and the cuda.h check.")
 

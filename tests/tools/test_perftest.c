@@ -237,9 +237,29 @@ static void failures_at_either_end_are_explained(void **state)
 	assert_says(program.err, "-m cuda");
 }
 
+static void batches_are_verified_and_their_posting_is_timed(void **state)
+{
+	static const char *const memories[] = { "malloc", "shunt", "cuda" };
+
+	for (size_t i = 0; i < sizeof(memories) / sizeof(memories[0]); i++) {
+		program_run(
+			&program, 0,
+			WITH_GPUS PERFTEST
+			" --pair --json -t batch_bw -s 100K --block 100 -n 5 -w 1 --verify -m %s",
+			build_folder(), memories[i]);
+		assert_json(program.out.text, "verified", "true");
+		assert_true(json_number(program.out.text, "lat_us_post") > 0);
+	}
+	program_run(&program, 0, PERFTEST " --pair -t batch_bw -s 64K,1M -n 10 -w 1");
+	assert_says(program.out, "us to post");
+	program_run(&program, 2, PERFTEST " --pair -t batch_bw -s 33K");
+	assert_says(program.err, "--block");
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(batches_are_verified_and_their_posting_is_timed),
 		cmocka_unit_test(every_test_verifies_malloc_memory),
 		cmocka_unit_test(every_test_verifies_shunt_memory),
 		cmocka_unit_test(tag_tests_verify_cuda_memory),

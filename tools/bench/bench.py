@@ -91,20 +91,30 @@ def bench_host(options):
                 bench_touched(options, shunt, min(repeats, 3))])
 
 
+def print_posting(runs):
+    post_us, bound = median(figures.lat_us_post for figures in runs), rows.GPU_BATCH_POST_US
+    print(LINE.format("  the call that posts it", f"{post_us:.0f} us", "", "", "",
+                      verdict(post_us, bound, True, f"{bound} us"), ""))
+
+
 def bench_gpu(options):
     shunt = Shunt(options.tools, options.cpus, "shm")
-    ucxs = find_ucxs(options, "sm,self,cuda")
     repeats = options.repeats or 5
     name = shunt.gpu_name()
-    chosen = select(options, "gpu", [rows.GPU_LATENCY, rows.GPU_BANDWIDTH])
+    chosen = select(options, "gpu", [rows.GPU_LATENCY, rows.GPU_BANDWIDTH, rows.GPU_BATCH])
     with gpu.private_mps():
         shunt.measure(dataclasses.replace(rows.GPU_LATENCY.job, iters=10), ["--verify", "-w", "0"])
         gpu.require_mps_in_use()
         print_heading(shunt, f"{cpu_name()}; {name} under MPS", repeats)
         print_columns("gpu (UCX_TLS=sm,self,cuda)")
         for row in chosen:
-            peer = Entrant(gpu.DeviceCopy) if row is rows.GPU_BANDWIDTH else fastest(ucxs, row)
-            compare(Entrant(shunt), peer, row, repeats)
+            if row is rows.GPU_LATENCY:
+                peer = fastest(find_ucxs(options, "sm,self,cuda"), row)
+            else:
+                peer = Entrant(gpu.DeviceCopy)
+            runs = compare(Entrant(shunt), peer, row, repeats)
+            if row is rows.GPU_BATCH:
+                print_posting(runs)
     return bool(chosen)
 
 

@@ -46,6 +46,7 @@ class Figures:
     msgs_per_s: float = None
     lat_us_avg: float = None
     lat_us_p50: float = None
+    lat_us_post: float = None
     bytes_per_idle_peer: int = None
 
 

@@ -62,6 +62,9 @@ IDLE_PEER_BYTES = 128 * KIB
 # Against UCX, and against a plain device copy.
 GPU_LATENCY = Row(Job("tag_lat", 8, 10_000, "cuda"), latency(0.85))
 GPU_BANDWIDTH = Row(Job("tag_bw", 64 * MIB, 4000, "cuda"), bandwidth(0.95, "64 MiB bandwidth"))
+# 16,384 blocks of 32 KiB, shuffled at both ends.
+GPU_BATCH = Row(Job("batch_bw", 512 * MIB, 1000, "cuda"), bandwidth(0.8, "batch of 16,384 x 32 KiB"))
+GPU_BATCH_POST_US = 1000
 
 # Shunt alone, in each kind of host memory.
 TOUCHED_JOBS = {

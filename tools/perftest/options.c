@@ -16,6 +16,7 @@
 #define DEFAULT_PORT 18520
 #define DEFAULT_WARMUP 10000
 #define DEFAULT_WINDOW 32
+#define DEFAULT_BLOCK (32 << 10)
 #define DEFAULT_TIMEOUT_S 60
 #define MAX_TIMEOUT_S 86400
 #define MAX_BYTES (1ull << 40)
@@ -31,6 +32,7 @@ enum {
 	OPTION_JSON,
 	OPTION_SAMPLE,
 	OPTION_IDLE_PEERS,
+	OPTION_BLOCK,
 	OPTION_TIMEOUT,
 	OPTION_VERSION,
 };
@@ -56,6 +58,7 @@ static const struct option long_options[] = {
 	{ "json", no_argument, NULL, OPTION_JSON },
 	{ "sample", required_argument, NULL, OPTION_SAMPLE },
 	{ "idle-peers", required_argument, NULL, OPTION_IDLE_PEERS },
+	{ "block", required_argument, NULL, OPTION_BLOCK },
 	{ "timeout", required_argument, NULL, OPTION_TIMEOUT },
 	{ "version", no_argument, NULL, OPTION_VERSION },
 	{ 0 },
@@ -87,6 +90,7 @@ static void print_help(void)
 	       "      --touch               write each message before, and read it after\n"
 	       "      --sample N            read the clock every N iterations (1)\n"
 	       "      --idle-peers N        the client first exchanges 1 MiB with N more peers\n"
+	       "      --block SIZE          bytes a block, in batch_bw (32K)\n"
 	       "      --timeout SECONDS     give up on a silent partner (%d)\n"
 	       "      --json                print a line of JSON for each size\n"
 	       "      --version\n\n"
@@ -126,6 +130,15 @@ static void parse_sizes(char *text, struct plan *plan)
 				    word, format_bytes(MAX_BYTES).text);
 		plan->sizes[plan->nr_sizes] = bytes;
 	}
+}
+
+static uint32_t parse_block(const char *text)
+{
+	uint64_t bytes;
+
+	if (!parse_bytes(text, &bytes) || !bytes || bytes > UINT32_MAX)
+		usage_error("--block is '%s'; give a size such as 512 or 32K, below 4 GiB", text);
+	return bytes;
 }
 
 static enum memory_source parse_memory(const char *text)
@@ -186,6 +199,9 @@ static bool parse_test_option(int code, struct options *options)
 		return true;
 	case OPTION_IDLE_PEERS:
 		plan->nr_idle_peers = number("--idle-peers", optarg, 0, MAX_IDLE_PEERS);
+		return true;
+	case OPTION_BLOCK:
+		plan->block = parse_block(optarg);
 		return true;
 	case OPTION_TIMEOUT:
 		plan->timeout_ms = 1000 * number("--timeout", optarg, 1, MAX_TIMEOUT_S);
@@ -269,6 +285,7 @@ void options_parse(int argc, char **argv, struct options *options)
 		.plan.nr_sizes = 1,
 		.plan.warmup_iters = DEFAULT_WARMUP,
 		.plan.window = DEFAULT_WINDOW,
+		.plan.block = DEFAULT_BLOCK,
 		.plan.iters_per_sample = 1,
 		.plan.timeout_ms = 1000 * DEFAULT_TIMEOUT_S,
 		.plan.cpu = { UNSET, UNSET },

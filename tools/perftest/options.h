@@ -53,7 +53,8 @@ struct plan {
 	int32_t cpu[2];
 	int32_t gpu[2];
 	uint32_t nr_idle_peers;
-	uint32_t reserved;
+	/* For batch_bw: the bytes of a block. */
+	uint32_t block;
 };
 
 struct options {

@@ -16,6 +16,7 @@ struct figures {
 	double p50_us;
 	double p99_us;
 	double average_us;
+	double post_us;
 	double messages_per_s;
 };
 
@@ -35,6 +36,8 @@ static void print_json(const struct run *run, const struct figures *figures)
 	json_member(",", "protocol", figures->route.protocol);
 	if (run->plan->nr_idle_peers)
 		printf(",\"bytes_per_idle_peer\":%" PRIu64, figures->route.bytes_per_idle_peer);
+	if (figures->post_us)
+		printf(",\"lat_us_post\":%.4f", figures->post_us);
 	printf(",\"window\":%u}\n", run->window);
 }
 
@@ -63,10 +66,13 @@ static void print_heading(const struct run *run, const struct route *route)
 
 static void print_row(const struct run *run, const struct figures *figures)
 {
-	printf("%10s %10" PRIu64 " %11.3f %11.3f %11.3f %12.0f %9.3f  %s\n",
+	printf("%10s %10" PRIu64 " %11.3f %11.3f %11.3f %12.0f %9.3f  %s",
 	       format_bytes(run->size).text, figures->iters, figures->p50_us, figures->p99_us,
 	       figures->average_us, figures->messages_per_s,
 	       figures->messages_per_s * run->size / 1e9, figures->route.protocol);
+	if (figures->post_us)
+		printf(", %.1f us to post", figures->post_us);
+	putchar('\n');
 }
 
 void report(const struct run *run, bool json, bool is_first)
@@ -79,6 +85,7 @@ void report(const struct run *run, bool json, bool is_first)
 	};
 
 	figures.average_us = run->watch->elapsed_ns / legs / figures.iters / 1e3;
+	figures.post_us = run->watch->posting_ns / 1e3 / figures.iters;
 	figures.messages_per_s = 1e6 / figures.average_us;
 	/* A run shorter than --sample is its own only sample. */
 	if (figures.p50_us < 0)

@@ -21,6 +21,7 @@ struct stopwatch *stopwatch_create(uint32_t iters_per_lap)
 void stopwatch_start(struct stopwatch *watch)
 {
 	watch->start_ns = now_ns();
+	watch->posting_ns = 0;
 	watch->nr_stamps = 0;
 	watch->iters_left = 1;
 	stopwatch_tick(watch);

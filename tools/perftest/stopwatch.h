@@ -17,6 +17,8 @@ struct stopwatch {
 	uint64_t nr_stamps;
 	uint64_t start_ns;
 	uint64_t elapsed_ns;
+	/* The part of it that went on posting, if the test tells. */
+	uint64_t posting_ns;
 	/* The two clocks, read together long ago: they give the length of a tick. */
 	uint64_t origin_ns;
 	uint64_t origin_ticks;

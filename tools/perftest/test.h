@@ -73,7 +73,7 @@ struct test {
 /* Ends with NULL. */
 extern const struct test *const tests[];
 
-extern const struct test tag_lat, tag_bw;
+extern const struct test tag_lat, tag_bw, batch_bw;
 extern const struct test send_lat, send_bw, write_lat, write_bw, read_lat, read_bw;
 
 const struct test *test_find(const char *name);

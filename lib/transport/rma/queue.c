@@ -78,7 +78,7 @@ static bool word_cannot_overtake(const struct rma_op *op, enum rma_path path)
 		return false;
 	if (path == PATH_GPU_MAPPED)
 		return true;
-	return !key_is_on_gpu(&op->remote->key) &&
+	return op->kind != RMA_GET && !key_is_on_gpu(&op->remote->key) &&
 	       (path == PATH_MESSAGES ||
 		(path == PATH_DIRECT && flow_has_cap(op->flow, SHUNT_CAP_ORDERED)));
 }
