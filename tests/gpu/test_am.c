@@ -81,6 +81,8 @@ static void payloads_move_between_all_kinds(int rank, int socket)
 	}
 	require_error(shunt_am_send(end.peer, 0, NULL, 0, buffers[0].at, 8, NULL, NULL), -EINVAL,
 		      "needs a request");
+	for (size_t i = 0; i < count; i++)
+		buffer_destroy(&buffers[i]);
 	end_leave(&end);
 }
 
