@@ -12,6 +12,7 @@
 
 #include "job/job.h"
 #include "job/rank_set.h"
+#include "transport/observe.h"
 
 #define MAX_CHILDREN 16
 /* Between two notes that are not the last. */
@@ -47,6 +48,8 @@ static int add_edge(struct shunt_job *job, int rank)
 				  &edge->peer);
 
 	edge->rank = rank;
+	if (!error)
+		observe_peer_rank(edge->peer, rank);
 	return error ? fail(error, "cannot reach rank %d: %s", rank, shunt_last_error()) : 0;
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/observe.h"
 #include "transport/worker.h"
 #include "util/settings.h"
 
@@ -206,6 +207,7 @@ int shunt_job_peer(struct shunt_job *job, int rank, struct shunt_peer **peer)
 		if (error)
 			return fail(error, "rank %d: %s", rank, shunt_last_error());
 		member->serial = member->peer->serial;
+		observe_peer_rank(member->peer, rank);
 	}
 	*peer = member->peer;
 	return 0;

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Running handlers, and fetching payloads for them. */
+#include <stdio.h>
+
 #include "transport/am.h"
 #include "transport/rendezvous.h"
 #include "transport/tag.h"
@@ -32,15 +34,19 @@ static __force_inline void run(struct shunt_worker *worker, struct am_handler ha
 			       struct delivery *delivery)
 {
 	worker->am.running = delivery;
+	observe_handler_begin(worker, &delivery->message);
 	handler.function(handler.arg, &delivery->message);
+	observe_handler_end();
 	worker->am.running = NULL;
 	worker->has_news = true;
 }
 
 static __noinline void refuse(struct shunt_peer *peer, uint32_t id)
 {
-	char name[LINK_NAME_BYTES];
+	char name[LINK_NAME_BYTES], why[80];
 
+	snprintf(why, sizeof(why), "a message was dropped, as handler %u is not registered", id);
+	observe_fallback(peer, FALLBACK_NO_HANDLER, why);
 	if (!peer->am.has_refused)
 		peer->am.refused_id = id;
 	peer->am.has_refused = true;
@@ -55,6 +61,8 @@ static __force_inline bool deliver(struct shunt_peer *peer, struct delivery *del
 {
 	struct am_handler handler = peer->worker->am_handlers[delivery->message.id];
 
+	count_traffic(peer, OP_AM_RECEIVE, SHUNT_PROTOCOL_EAGER,
+		      delivery->offer ? 0 : delivery->message.length);
 	if (likely(handler.function))
 		run(peer->worker, handler, delivery);
 	else
@@ -234,6 +242,7 @@ static int fetch(const struct shunt_am *message, void *buffer, size_t length,
 	request->length = message->length;
 	request->protocol = SHUNT_PROTOCOL_EAGER;
 	recv_set_message(request, peer, message->id, message->length);
+	observe_posted(request, OP_AM_FETCH);
 	peer->worker->am.running->was_fetched = true;
 	error = start_fetch(peer->worker->am.running, request);
 	if (error)

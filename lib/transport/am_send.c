@@ -56,6 +56,7 @@ static bool announce(struct shunt_peer *peer, struct shunt_request *request)
 	*message = announcement;
 	copy_bytes(message + 1, extra->bytes, extra->header_length);
 	message_commit(peer, &message->header, WIRE_AM_ANNOUNCE, total);
+	observe_step(peer, WIRE_AM_ANNOUNCE, true);
 	extra->is_announced = true;
 	peer->am.nr_announced++;
 	request_move(request, SEND_ANNOUNCED, &peer->waiting);
@@ -134,6 +135,7 @@ static int queue_send(struct shunt_peer *peer, const struct outgoing *out,
 	if (error)
 		return error;
 	send_init(request, peer, out->payload, out->length, out->id);
+	observe_posted(request, out->id == AM_FLUSH_TAG ? OP_AM_FLUSH : OP_AM_SEND);
 	if (handle)
 		*handle = request;
 	else
@@ -190,6 +192,7 @@ static __noinline int send_slowly(struct shunt_peer *peer, unsigned int id, cons
 		return queue_send(peer, &out, &operation, handle);
 	if (list_empty(&peer->queued))
 		peer->open_at = now;
+	observe_done(peer, OP_AM_SEND, SHUNT_PROTOCOL_EAGER, length, id);
 	if (handle)
 		*handle = NULL;
 	return 0;
@@ -208,6 +211,7 @@ int shunt_am_send(struct shunt_peer *peer, unsigned int id, const void *header,
 		     ((length || attr) && !operation_is_plain(payload, attr)) ||
 		     !send_eagerly(peer, &out)))
 		return send_slowly(peer, id, header, header_length, payload, length, attr, handle);
+	observe_done(peer, OP_AM_SEND, SHUNT_PROTOCOL_EAGER, length, id);
 	if (handle)
 		*handle = NULL;
 	return 0;

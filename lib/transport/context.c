@@ -9,6 +9,7 @@
 #include "hca/common/wr_messages.h"
 #include "transport/worker.h"
 #include "util/settings.h"
+#include "util/trace.h"
 #include "verbs/loader.h"
 
 #define DEFAULT_UNEXPECTED_BYTES (64 * MIB)
@@ -169,7 +170,12 @@ int shunt_context_create(const struct shunt_context_attr *given, struct shunt_co
 	context = calloc(1, sizeof(*context));
 	if (!context)
 		return fail(-ENOMEM, "no memory for a context");
-	error = read_settings(context, &attr) ?: find_devices(context, &attr);
+	error = read_settings(context, &attr) ?: trace_attach();
+	if (!error) {
+		error = find_devices(context, &attr);
+		if (error)
+			trace_detach();
+	}
 	if (error) {
 		free(context->secret_file);
 		free(context);
@@ -203,6 +209,7 @@ void shunt_context_destroy(struct shunt_context *context)
 	}
 	shunt_device_list_destroy(context->list);
 	memory_detach();
+	trace_detach();
 	pthread_mutex_destroy(&context->workers_lock);
 	free(context->secret_file);
 	free(context);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "transport/gpu.h"
+#include "transport/observe.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
 
@@ -132,6 +133,7 @@ int gpu_note_staging(struct shunt_peer *peer, enum shunt_protocol protocol)
 			    through, shunt_last_error());
 	/* On one host that is a hundred times slower, and worth a warning; a network hides it. */
 	peer->was_warned_of_staging |= is_first;
+	observe_fallback(peer, FALLBACK_STAGED, shunt_last_error());
 	log_message(is_first ? level : SHUNT_LOG_DEBUG,
 		    "a transfer between GPUs is staged through %s: %s", through,
 		    shunt_last_error());

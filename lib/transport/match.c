@@ -207,16 +207,23 @@ void unexpected_add(struct matcher *matcher, struct unexpected *message, struct 
 	list_add_tail(&message->in_peer, &peer->unexpected);
 	matcher->unexpected_bytes += unexpected_charge(message);
 	peer->unexpected_bytes += unexpected_charge(message);
+	if (!peer->facts.nr_unexpected++)
+		peer->facts.oldest_unexpected_tag = tag;
 }
 
 void unexpected_del(struct matcher *matcher, struct unexpected *message)
 {
+	struct shunt_peer *peer = message->peer;
+
 	hash_del(&matcher->by_source, &message->by_source);
 	hash_del(&matcher->by_tag, &message->by_tag);
 	list_del(&message->in_worker);
 	list_del(&message->in_peer);
 	matcher->unexpected_bytes -= unexpected_charge(message);
-	message->peer->unexpected_bytes -= unexpected_charge(message);
+	peer->unexpected_bytes -= unexpected_charge(message);
+	if (--peer->facts.nr_unexpected)
+		peer->facts.oldest_unexpected_tag = unexpected_tag(
+			list_first_entry(&peer->unexpected, struct unexpected, in_peer));
 }
 
 struct unexpected *unexpected_find(struct matcher *matcher, struct shunt_peer *peer, uint64_t tag,

@@ -73,6 +73,7 @@ bool message_try_send(struct shunt_peer *peer, const union wire_message *message
 		return false;
 	copy_words(header + 1, &message->header + 1, size - sizeof(*header));
 	message_commit(peer, header, message->header.type, size);
+	observe_step(peer, message->header.type, true);
 	return true;
 }
 
@@ -154,6 +155,7 @@ static __noinline int dispatch(struct shunt_peer *peer, const void *message, uin
 	copy_words(&arrival.fixed, message, type->size);
 	arrival.payload = (const char *)message + type->size;
 	arrival.length = length - type->size;
+	observe_step(peer, type_number, false);
 	return type->handle(peer, &arrival);
 }
 

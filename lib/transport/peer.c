@@ -11,6 +11,7 @@
 #include "transport/gpu.h"
 #include "transport/linger.h"
 #include "transport/messages.h"
+#include "transport/observe.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
 #include "transport/rma/rma.h"
@@ -34,11 +35,11 @@ static struct shunt_peer *allocate_peer(struct shunt_worker *worker)
 	struct shunt_peer *peer;
 
 	if (worker->nr_closed_peers <= CLOSED_PEERS_KEPT)
-		return calloc(1, sizeof(*peer));
+		return arena_alloc(&worker->arena, BLOCK_PEER, sizeof(*peer));
 	peer = list_first_entry(&worker->closed_peers, struct shunt_peer, node);
 	list_del(&peer->node);
 	worker->nr_closed_peers--;
-	*peer = (struct shunt_peer){ .serial = peer->serial };
+	*peer = (struct shunt_peer){ .worker = worker, .serial = peer->serial };
 	return peer;
 }
 
@@ -73,6 +74,7 @@ int peer_create(struct shunt_worker *worker, uint64_t id, struct shunt_peer **cr
 	hash_add(&worker->peers_by_id, &peer->by_id, id);
 	peer->is_listed = true;
 	list_add_tail(&peer->node, &worker->peers);
+	observe_peer_created(peer);
 	*created = peer;
 	return 0;
 }
@@ -108,7 +110,7 @@ int peer_check(const struct shunt_peer *peer)
 {
 	if (!peer)
 		return fail(-EINVAL, "the peer is NULL");
-	if (peer->phase == PEER_CLOSED)
+	if (peer->phase == PEER_CLOSED && peer->worker->generation == fork_generation)
 		return fail(-EBADF, "this peer has been closed with shunt_peer_close()");
 	return worker_check(peer->worker);
 }
@@ -136,6 +138,7 @@ int peer_end(struct shunt_peer *peer, int error)
 	if (asprintf(&peer->why, "%s: %s", link_name_peer(&peer->link, name), shunt_last_error()) <
 	    0)
 		peer->why = NULL;
+	observe_peer_ending(peer);
 	peer_unlist(peer);
 	peer_schedule(peer);
 	return error;

@@ -6,6 +6,7 @@
 #include "link/link.h"
 #include "transport/burst.h"
 #include "transport/context.h"
+#include "transport/facts.h"
 #include "util/copy.h"
 #include "util/hash.h"
 #include "util/log.h"
@@ -139,6 +140,7 @@ struct shunt_peer {
 	struct list_head node;
 	/* Why it is gone, from malloc(). */
 	char *why;
+	struct peer_facts facts;
 };
 
 static inline const struct device *peer_device(const struct shunt_peer *peer)

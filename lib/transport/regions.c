@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "transport/connect.h"
+#include "transport/observe.h"
 
 /* Bounds on the unused exports that are kept for one peer. */
 #define MIN_EXPORTS_KEPT 16
@@ -212,8 +213,10 @@ static struct view *add_view(struct shunt_peer *peer, struct import *import,
 			memory_unmap(mapping);
 		return NULL;
 	}
-	if (error)
+	if (error) {
 		log_info("cannot map a region of process %d: %s", peer->link.peer_pid, why);
+		observe_fallback(peer, FALLBACK_UNMAPPED, why);
+	}
 	*view = (struct view){ import->views, user ? user->context : NULL, mapping, error };
 	memcpy(view->why, why, strlen(why) + 1);
 	import->views = view;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Transfers in which the receiver's device reads the sender's registered buffer into its own. */
+#include "transport/observe.h"
 #include "transport/rendezvous.h"
 
 /* Of one peer; all of them are looked at in every turn. */
@@ -17,9 +18,11 @@ static int lease_buffer(struct shunt_request *request, uint32_t access)
 	int error = lease_get(request->worker->context, peer_device(request->peer), &buffer,
 			      &transfer->lease);
 
-	if (error && error != -ENOTSUP)
+	if (error && error != -ENOTSUP) {
+		observe_fallback(request->peer, FALLBACK_UNREGISTERED, shunt_last_error());
 		log_debug("a buffer of %llu bytes goes unregistered: %s",
 			  (unsigned long long)request->length, shunt_last_error());
+	}
 	return error;
 }
 

@@ -7,6 +7,7 @@
  * end, until the two meet.
  */
 #include "transport/gpu.h"
+#include "transport/observe.h"
 #include "transport/rendezvous.h"
 
 #define STALLED_AFTER_NS (250 * NS_PER_US)
@@ -190,6 +191,7 @@ void peer_note_refusal(struct shunt_peer *peer)
 
 	peer->refuses_reads = true;
 	peer->worker->stats.copy_refusals++;
+	observe_fallback(peer, FALLBACK_READ_REFUSED, shunt_last_error());
 	log_message(__atomic_exchange_n(&was_said, true, __ATOMIC_RELAXED) ? SHUNT_LOG_INFO :
 									     SHUNT_LOG_WARN,
 		    "long messages and gets from private memory will need the peer's progress: %s",
@@ -224,6 +226,9 @@ static void read_last_part(struct shunt_request *request)
 		return;
 	}
 	request->worker->stats.copied_bytes += length;
+	if (transfer->back == request->length)
+		observe_fallback(request->peer, FALLBACK_STALLED_SENDER,
+				 "the sender made no progress, so its buffer was read from here");
 	transfer->back -= length;
 	if (transfer->front == transfer->back)
 		rendezvous_finish(request);

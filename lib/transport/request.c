@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "transport/am.h"
+#include "transport/observe.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
 #include "transport/rma/rma.h"
@@ -28,7 +29,9 @@ int request_pool_grow(struct request_pool *pool, struct shunt_worker *worker)
 			reallocarray(chunks, count ? 2 * count : 1, sizeof(struct shunt_request *));
 	if (chunks)
 		pool->chunks = chunks;
-	chunk = chunks && count < MAX_CHUNKS ? calloc(CHUNK_REQUESTS, sizeof(*chunk)) : NULL;
+	chunk = chunks && count < MAX_CHUNKS ? arena_alloc(&worker->arena, BLOCK_REQUESTS,
+							   CHUNK_REQUESTS * sizeof(*chunk)) :
+					       NULL;
 	if (!chunk)
 		return fail(-ENOMEM, "no memory for more than %llu pending requests",
 			    (unsigned long long)count * CHUNK_REQUESTS);
@@ -43,11 +46,9 @@ int request_pool_grow(struct request_pool *pool, struct shunt_worker *worker)
 
 void request_pool_destroy(struct request_pool *pool)
 {
-	for (uint32_t i = 0; i < pool->nr_chunks; i++) {
+	for (uint32_t i = 0; i < pool->nr_chunks; i++)
 		for (int j = 0; j < CHUNK_REQUESTS; j++)
 			free(pool->chunks[i][j].why);
-		free(pool->chunks[i]);
-	}
 	free(pool->chunks);
 }
 
@@ -208,6 +209,7 @@ void request_complete(struct shunt_request *request)
 		request->result = -EMSGSIZE;
 	request->state = REQUEST_DONE;
 	request->worker->has_news = true;
+	observe_completed(request);
 }
 
 void request_fail(struct shunt_request *request, int error)
@@ -252,7 +254,7 @@ static const char *posted_waits_for(const struct shunt_request *request)
 	return "a matching message";
 }
 
-static const char *waits_for(const struct shunt_request *request)
+const char *request_waits_for(const struct shunt_request *request)
 {
 	switch (request->state) {
 	case SEND_QUEUED:
@@ -276,6 +278,8 @@ static const char *waits_for(const struct shunt_request *request)
 		return posted_waits_for(request);
 	case RECV_ASKED:
 		return "the GPU work that the send was ordered behind";
+	case REQUEST_FLUSH:
+		return wait_reason_texts[WAITS_FOR_EARLIER];
 	case RECV_SHARING:
 		return "the peer to finish writing the buffer";
 	case RECV_UNREAD:
@@ -295,19 +299,19 @@ int request_timed_out(const struct shunt_request *request, int timeout_ms)
 {
 	if (request->transfer.am && request->tag == AM_FLUSH_TAG)
 		return fail(-ETIMEDOUT, "after %d ms, the flush of active messages waits for %s",
-			    timeout_ms, waits_for(request));
+			    timeout_ms, request_waits_for(request));
 	if (request->transfer.am)
 		return fail(-ETIMEDOUT,
 			    "after %d ms, the %s of %llu bytes for handler %llu waits for %s",
 			    timeout_ms, request->is_send ? "send" : "fetch",
 			    (unsigned long long)request->length, (unsigned long long)request->tag,
-			    waits_for(request));
+			    request_waits_for(request));
 	if (is_one_sided(request))
 		return rma_timed_out(request, timeout_ms);
 	return fail(-ETIMEDOUT, "after %d ms, the %s of %llu bytes with tag %#llx waits for %s",
 		    timeout_ms, request->is_send ? "send" : "receive",
 		    (unsigned long long)request->length, (unsigned long long)request->tag,
-		    waits_for(request));
+		    request_waits_for(request));
 }
 
 int shunt_cancel(struct shunt_request *request)

@@ -103,8 +103,13 @@ struct shunt_request {
 	bool is_send;
 	/* It has a fence or a GPU buffer, so the CPU may not simply copy. */
 	bool is_special;
+	/* From observe_posted(): an enum op_kind, and the coarse clock. */
+	uint8_t observed_as;
+	uint64_t posted_at;
 	/* Its place in the pool, and how often that has had an id. */
 	uint32_t index, uses;
+	/* A thread is in shunt_wait() for it. */
+	bool is_awaited;
 	/* Its age among indexed receives. */
 	uint64_t order;
 	/* Why it failed, from malloc(); NULL if it did not. */
@@ -192,6 +197,12 @@ void request_fail(struct shunt_request *request, int error);
 
 /* 0 once the user's GPU work is done, -EINPROGRESS before, or an error. */
 int request_test_fence(struct shunt_request *request);
+
+/*
+ * snapshot.c calls this on a copy of another process's request, whose fields may be torn. It may
+ * follow the pointers to the request's peer and worker, and no other.
+ */
+const char *request_waits_for(const struct shunt_request *request);
 
 /* Fails with -ETIMEDOUT, and says what the request waits for. */
 int request_timed_out(const struct shunt_request *request, int timeout_ms);

@@ -10,6 +10,7 @@
 #define TRANSPORT_TAG_H
 
 #include "transport/messages.h"
+#include "transport/observe.h"
 
 message_handler tag_on_eager, tag_on_announce, tag_on_credit, tag_on_withdraw;
 
@@ -87,6 +88,7 @@ static __force_inline enum quick_match tag_match_quickly(struct shunt_worker *wo
 	recv_set_message(request, peer, tag, length);
 	request->state = REQUEST_DONE;
 	worker->has_news = true;
+	observe_succeeded(request, OP_RECEIVE, SHUNT_PROTOCOL_EAGER);
 	tag_return_credit(worker, peer, ENVELOPE_CHARGE);
 	return MATCH_COMPLETED;
 }

@@ -40,6 +40,8 @@ static int queue_unexpected(struct shunt_peer *peer, struct unexpected *message,
 		return peer_violation(peer, "more messages than it had credit for");
 	}
 	unexpected_add(&worker->matcher, message, peer, tag);
+	if (tracing())
+		trace_unexpected(peer, message->length, tag);
 	worker->has_news = true;
 	if (!peer_is_at_limit(peer))
 		return 0;
@@ -185,6 +187,7 @@ static __noinline int recv_slowly(struct shunt_worker *worker, struct shunt_peer
 	if (error)
 		return error;
 	describe_recv(request, peer, buffer, length, tag, mask);
+	observe_posted(request, OP_RECEIVE);
 	if (message)
 		receive_unexpected(request, message);
 	else
@@ -208,6 +211,7 @@ int shunt_tag_recv(struct shunt_worker *worker, struct shunt_peer *peer, void *b
 	describe_recv(request, peer, buffer, length, tag, mask);
 	request->is_special = false;
 	*handle = request;
+	observe_posted(request, OP_RECEIVE);
 	posted_add(&worker->matcher, request);
 	return 0;
 }

@@ -29,12 +29,21 @@ static __force_inline bool send_eagerly(struct shunt_peer *peer, const void *buf
 	return true;
 }
 
+static void note_stall(struct shunt_peer *peer)
+{
+	peer->is_stalled = true;
+	peer->worker->stats.backpressure_stalls++;
+	observe_fallback(
+		peer, FALLBACK_BACKPRESSURE,
+		"sends waited, since unmatched messages filled the peer's SHUNT_UNEXPECTED_BYTES");
+}
+
 /* Returns whether the request has left the queue. */
 static bool send_queued(struct shunt_peer *peer, struct shunt_request *request)
 {
 	if (peer->tx_credit < ENVELOPE_CHARGE) {
-		peer->worker->stats.backpressure_stalls += !peer->is_stalled;
-		peer->is_stalled = true;
+		if (!peer->is_stalled)
+			note_stall(peer);
 		return false;
 	}
 	if (request->is_special || request->transfer.offer.send_id ||
@@ -92,6 +101,7 @@ static int queue_send(struct shunt_peer *peer, const void *buffer, size_t length
 	if (error)
 		return error;
 	send_init(request, peer, buffer, length, tag);
+	observe_posted(request, OP_SEND);
 	request_move(request, SEND_QUEUED, &peer->queued);
 	peer->open_at = 0;
 	if (!peer->status) {
@@ -142,6 +152,7 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 	else
 		peer->open_at = now;
 	*handle = NULL;
+	observe_done(peer, OP_SEND, SHUNT_PROTOCOL_EAGER, length, tag);
 	return 0;
 }
 
@@ -155,5 +166,6 @@ int shunt_tag_send(struct shunt_peer *peer, const void *buffer, size_t length, u
 	if (unlikely(!send_eagerly(peer, buffer, length, tag)))
 		return send_slowly(peer, buffer, length, tag, NULL, handle);
 	*handle = NULL;
+	observe_done(peer, OP_SEND, SHUNT_PROTOCOL_EAGER, length, tag);
 	return 0;
 }

@@ -8,6 +8,7 @@
  */
 #include <sched.h>
 
+#include "transport/observe.h"
 #include "transport/threads.h"
 
 /* Polls between two looks at the clock. */
@@ -96,15 +97,18 @@ static void sleep_for_work(struct shunt_worker *worker, const struct wait *wait,
 {
 	struct sharing *sharing = worker->sharing;
 	int timeout_ms = deadline_timeout_ms(now, wait->deadline);
+	bool follows = sharing && sharing_has_leader(sharing);
 
-	if (sharing && sharing_has_leader(sharing))
-		sharing_follow(sharing, wait->done, wait->arg, wait->deadline);
-	else if (arm(worker))
+	if (!follows && arm(worker))
 		return;
+	observe_sleep_begin();
+	if (follows)
+		sharing_follow(sharing, wait->done, wait->arg, wait->deadline);
 	else if (sharing)
 		sharing_lead(sharing, timeout_ms);
 	else
 		poller_run(&worker->poller, timeout_ms);
+	observe_sleep_end();
 }
 
 static void rest(struct shunt_worker *worker, const struct wait *wait, uint64_t idle_ns,
@@ -165,11 +169,13 @@ static __noinline bool keep_waiting(struct shunt_worker *worker, bool (*done)(vo
 {
 	bool is_done;
 
-	if (!worker->sharing)
-		return poll_and_rest(worker, done, arg, timeout_ms);
-	sharing_begin_wait(worker->sharing);
+	observe_wait_begin(worker);
+	if (worker->sharing)
+		sharing_begin_wait(worker->sharing);
 	is_done = poll_and_rest(worker, done, arg, timeout_ms);
-	sharing_end_wait(worker->sharing);
+	if (worker->sharing)
+		sharing_end_wait(worker->sharing);
+	observe_wait_end(worker, is_done);
 	return is_done;
 }
 
@@ -300,6 +306,16 @@ int shunt_test(struct shunt_request **handle, struct shunt_status *status)
 	return is_done(*handle) ? collect(handle, status) : test_pending(handle, status);
 }
 
+static bool await_request(struct shunt_request *request, int timeout_ms)
+{
+	bool in_time;
+
+	request->is_awaited = true;
+	in_time = keep_waiting(request->worker, is_done, request, timeout_ms);
+	request->is_awaited = false;
+	return in_time;
+}
+
 static __noinline int wait_pending(struct shunt_request **handle, int timeout_ms,
 				   struct shunt_status *status)
 {
@@ -313,7 +329,7 @@ static __noinline int wait_pending(struct shunt_request **handle, int timeout_ms
 	/* Most waits end here, with no look at the fine clock. */
 	if (timeout_ms && !worker->habits.shares_core)
 		spin(worker);
-	if (is_done(request) || keep_waiting(worker, is_done, request, timeout_ms))
+	if (is_done(request) || await_request(request, timeout_ms))
 		return collect(handle, status);
 	return request_timed_out(request, timeout_ms);
 }

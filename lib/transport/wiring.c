@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "transport/connect.h"
+#include "transport/observe.h"
 #include "transport/rma/rma.h"
 
 /* A device that does not reach can take seconds to say so, and a host can have dozens. */
@@ -131,6 +132,7 @@ static void cross_off(struct shunt_peer *peer)
 		     port->device->info->name, shunt_last_error()) < 0)
 		peer->why_not_better = NULL;
 	free(earlier);
+	observe_fallback(peer, FALLBACK_DEVICE, peer->why_not_better ?: shunt_last_error());
 	peer->failed_devices |= 1ull << (port - peer->worker->ports);
 	wiring_destroy_rails(peer);
 }
@@ -376,6 +378,7 @@ void wiring_check_rails(struct shunt_peer *peer)
 
 	if (!qp->status && peer->phase == PEER_WIRING) {
 		report_choice(peer);
+		observe_peer_up(peer);
 		connect_enter_phase(peer, PEER_UP);
 		peer->status = 0;
 		peer->worker->has_news = true;

@@ -8,6 +8,7 @@
 #include "transport/connect.h"
 #include "transport/linger.h"
 #include "transport/messages.h"
+#include "transport/observe.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
 #include "transport/rma/rma.h"
@@ -37,6 +38,7 @@ void worker_handle_events(struct shunt_worker *worker)
 		worker->last_tick = 0;
 	} else if (worker->last_tick != clock_coarse_ns()) {
 		worker->last_tick = clock_coarse_ns();
+		worker->facts.progressed_at = worker->last_tick;
 		listener_expire(&worker->listener);
 		exports_drop_stale(worker);
 		registry_sweep(worker->context);
@@ -99,10 +101,6 @@ static void init_ports(struct shunt_worker *worker)
 
 static void free_worker(struct shunt_worker *worker)
 {
-	struct shunt_peer *peer, *next;
-
-	list_for_each_entry_safe(peer, next, &worker->closed_peers, node)
-		free(peer);
 	listener_close(&worker->listener);
 	for (int i = 0; i < MAX_PORTS; i++)
 		if (worker->ports[i].hca)
@@ -111,7 +109,7 @@ static void free_worker(struct shunt_worker *worker)
 	request_pool_destroy(&worker->requests);
 	matcher_destroy(&worker->matcher);
 	hash_destroy(&worker->peers_by_id);
-	free(worker);
+	arena_destroy(&worker->arena);
 }
 
 static int init_worker(struct shunt_worker *worker, struct shunt_context *context)
@@ -144,6 +142,7 @@ static int init_worker(struct shunt_worker *worker, struct shunt_context *contex
 int shunt_worker_create(struct shunt_context *context, const struct shunt_worker_attr *given,
 			struct shunt_worker **created)
 {
+	struct arena arena = { .layout = facts_layout() };
 	struct shunt_worker_attr attr;
 	struct shunt_worker *worker;
 	int error = context_check(context) ?:
@@ -155,10 +154,13 @@ int shunt_worker_create(struct shunt_context *context, const struct shunt_worker
 		return fail(-EINVAL, "the place for the new worker is NULL");
 	if (attr.flags & ~(SHUNT_WORKER_SHARED | SHUNT_WORKER_PROGRESS_THREAD))
 		return fail(-EINVAL, "the worker's flags, %#x, include unknown ones", attr.flags);
-	worker = calloc(1, sizeof(*worker));
+	worker = arena_alloc(&arena, BLOCK_WORKER, sizeof(*worker));
 	if (!worker)
 		return fail(-ENOMEM, "no memory for a worker");
+	worker->arena = arena;
 	error = init_worker(worker, context);
+	if (!error)
+		observe_worker_ready(worker, attr.flags & SHUNT_WORKER_PROGRESS_THREAD);
 	if (!error && attr.flags)
 		error = sharing_create(worker, attr.flags & SHUNT_WORKER_PROGRESS_THREAD);
 	if (error) {

@@ -73,6 +73,9 @@ struct shunt_worker {
 	struct shunt_worker_stats stats;
 	struct list_head node;
 	struct am_handler am_handlers[SHUNT_AM_HANDLERS];
+	/* Holds the worker itself, its peers and its requests. */
+	struct arena arena;
+	struct worker_facts facts;
 };
 
 /* Whether a fast path may use it: it is neither NULL, inherited nor shared. */

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -164,4 +165,9 @@ __attribute__((constructor)) static void make_suite_hosts(void)
 	for (int i = 1; i >= 0; i--)
 		host_ip(suite_hosts[i], "address add 192.0.2.%d/24 dev eth0", i + 1);
 	setenv("SHUNT_NICS", "eth0", 1);
+}
+
+bool enter_own_mounts(void)
+{
+	return unshare_somehow(CLONE_NEWNS) && !mount("none", "/", "", MS_REC | MS_PRIVATE, NULL);
 }

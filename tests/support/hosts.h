@@ -13,6 +13,8 @@
 
 /* unshare(), inside a new user namespace if that is asked for or needed. */
 bool unshare_somehow(int flags);
+/* The same for mounts, which then stay its own. */
+bool enter_own_mounts(void);
 
 /* Leaves this machine's network for good. Call it first, before any thread starts. */
 void hosts_begin(void);

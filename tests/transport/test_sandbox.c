@@ -63,11 +63,6 @@ static void all_to_all(struct rank *rank)
 	}
 }
 
-static bool enter_own_mounts(void)
-{
-	return unshare_somehow(CLONE_NEWNS) && !mount("none", "/", "", MS_REC | MS_PRIVATE, NULL);
-}
-
 static void run_job_with_dev_shm(int socket, void *arg)
 {
 	const char *options = dev_shm == SHM_64_MIB ? "size=64m" : "size=1m";

@@ -83,6 +83,8 @@ extern const struct rma_class rma_pooled;
 struct rma_op *rma_op_new(struct shunt_worker *worker);
 /* Completes an operation that has left the queue, or moves it on, if it waits for no part. */
 void op_settle(struct rma_op *op);
+/* What it waits for may have changed. */
+void op_update_note(const struct rma_op *op);
 /* Starts what the queue holds; the second also moves on what has landed. True if they did any. */
 bool ops_start(struct rma_flow *flow);
 bool ops_work(struct rma_flow *flow);

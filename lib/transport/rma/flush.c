@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/observe.h"
 #include "transport/rma/flow.h"
 #include "transport/threads.h"
 
@@ -108,6 +109,7 @@ static int queue_flush(struct shunt_worker *worker, struct rma_flow *flow,
 	flush->sent_length = 0;
 	flush->protocol = SHUNT_PROTOCOL_EAGER;
 	flush->order = rma->last_number;
+	observe_posted(flush, OP_FLUSH);
 	request_move(flush, REQUEST_FLUSH, flow ? &flow->flushes : &rma->flushes);
 	error = rma->has_failures ? take_failure(rma, flow) : 0;
 	if (error)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/observe.h"
 #include "transport/rma/flow.h"
 
 #define MAX_SPARE_OPS 2048
@@ -99,6 +100,7 @@ static void complete(struct rma_op *op)
 		op->state = RMA_ENDED;
 		return;
 	}
+	note_close(op->note, op->protocol, op->result, op->why);
 	if (op->request)
 		complete_request(op);
 	else if (op->result && op->kind != RMA_FENCE)
@@ -107,12 +109,33 @@ static void complete(struct rma_op *op)
 	flushes_complete(flow);
 }
 
+static enum wait_reason reason_of(const struct rma_op *op)
+{
+	if (op->state == RMA_QUEUED && op->flow->queued.next != &op->node)
+		return WAITS_FOR_EARLIER;
+	if (op->kind == RMA_FENCE)
+		return WAITS_FOR_FENCE;
+	if (op->fence)
+		return WAITS_FOR_GPU_WORK;
+	if (op->state == RMA_LANDING)
+		return WAITS_FOR_GPU_COPY;
+	if (op->path == PATH_DIRECT && !op->has_sent_messages)
+		return WAITS_FOR_DEVICE;
+	return WAITS_FOR_TARGET;
+}
+
+void op_update_note(const struct rma_op *op)
+{
+	note_waits_for(op->note, reason_of(op));
+}
+
 static void move(struct rma_op *op, enum rma_state state, struct list_head *list)
 {
 	if (op->state == state)
 		return;
 	op->state = state;
 	list_move_tail(&op->node, list);
+	op_update_note(op);
 	peer_schedule(op->flow->peer);
 }
 
@@ -136,8 +159,8 @@ static bool has_landed(struct rma_op *op)
 void op_settle(struct rma_op *op)
 {
 	if (op->nr_parts)
-		return;
-	if (!has_landed(op))
+		op_update_note(op);
+	else if (!has_landed(op))
 		move(op, RMA_LANDING, &op->flow->landing);
 	else if (op->word.remote && !op->result)
 		move(op, RMA_SIGNALLING, &op->flow->signals);
@@ -206,9 +229,23 @@ static struct shunt_request *add_request(struct rma_op *op)
 	request->tag = 0;
 	request->length = op->length;
 	request->sent_length = op->length;
+	request->observed_as = OP_NONE;
 	request->transfer.op = op;
 	op->request = request;
+	if (op->note)
+		op->note->request = request;
 	return request;
+}
+
+static enum op_kind observed_kind(const struct rma_op *op)
+{
+	if (op->kind == RMA_FENCE)
+		return OP_FENCE;
+	if (op->class->next_block)
+		return op->kind == RMA_GET ? OP_GET_BATCH : OP_PUT_BATCH;
+	if (op->kind == RMA_PUT)
+		return op->word_remote ? OP_PUT_SIGNAL : OP_PUT;
+	return op->kind == RMA_GET ? OP_GET : OP_ATOMIC;
 }
 
 int rma_post(struct rma_op *op, const struct operation *operation, struct shunt_request **handle)
@@ -216,6 +253,7 @@ int rma_post(struct rma_op *op, const struct operation *operation, struct shunt_
 	struct rma_flow *flow = op->flow ?: op->remote->flow;
 	struct shunt_peer *peer = flow->peer;
 	bool is_first = list_empty(&flow->queued);
+	uint64_t offset = op->kind == RMA_ATOMIC ? op->word.offset : op->block.offset;
 	int error;
 
 	op->flow = flow;
@@ -240,9 +278,13 @@ int rma_post(struct rma_op *op, const struct operation *operation, struct shunt_
 			error_set(error, "%s", op->why ?: error_describe(error));
 		else if (handle)
 			*handle = NULL;
+		if (!error && op->kind != RMA_FENCE)
+			observe_done(peer, observed_kind(op), op->protocol, op->length, offset);
 		release(op);
 		return error;
 	}
+	op->note = note_open(peer->worker, peer, observed_kind(op), op->length, offset);
+	op_update_note(op);
 	if (handle)
 		*handle = add_request(op);
 	if (op->state == RMA_QUEUED && peer->phase == PEER_UP) {
@@ -289,19 +331,10 @@ static const char *waits_for(const struct rma_op *op)
 	const struct rma_flow *flow = op->flow;
 
 	if (flow->peer->status == -EINPROGRESS)
-		return "the peer to answer the connection";
-	if (op->state == RMA_QUEUED && flow->queued.next != &op->node) {
+		return wait_reason_texts[WAITS_FOR_CONNECTION];
+	if (op->state == RMA_QUEUED)
 		op = list_first_entry(&flow->queued, struct rma_op, node);
-		if (op->kind == RMA_FENCE)
-			return "the operations before a fence";
-	}
-	if (op->fence)
-		return "the GPU work that it, or an earlier operation, was ordered behind";
-	if (op->state == RMA_LANDING)
-		return "a copy on the GPU";
-	if (op->path == PATH_DIRECT && !op->has_sent_messages)
-		return "the device";
-	return "the target to make progress, which SHUNT_WORKER_PROGRESS_THREAD would do for it";
+	return wait_reason_texts[reason_of(op)];
 }
 
 int rma_timed_out(const struct shunt_request *request, int timeout_ms)

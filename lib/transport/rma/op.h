@@ -87,6 +87,8 @@ struct rma_op {
 	struct rma_flow *flow;
 	struct list_head node, in_flow, in_worker;
 	struct shunt_request *request;
+	/* For shunt_stat and the trace, once it has outlasted rma_post(). */
+	struct op_note *note;
 	/* The word's remote, which the operation holds to its end. */
 	struct shunt_remote *word_remote;
 	struct gpu_fence *fence;

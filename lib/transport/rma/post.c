@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Puts, gets, atomics and signals: their checks, and their short cut through a mapping. */
+#include "transport/observe.h"
 #include "transport/rma/flow.h"
 #include "transport/threads.h"
 #include "util/settings.h"
@@ -101,9 +102,12 @@ static __noinline int check_after(struct rma_flow *flow)
 }
 
 /* The clock is read after the access, while that is already on its way to the target's core. */
-static __force_inline int finish_quickly(struct shunt_remote *remote, struct shunt_request **handle)
+static __force_inline int finish_quickly(struct shunt_remote *remote, enum op_kind kind,
+					 uint64_t offset, uint64_t length,
+					 struct shunt_request **handle)
 {
 	gate_leave(remote->gate);
+	observe_done(remote->flow->peer, kind, SHUNT_PROTOCOL_MAPPED, length, offset);
 	if (handle)
 		*handle = NULL;
 	return likely(remote->flow->alive_at == clock_coarse_ns()) ? 0 : check_after(remote->flow);
@@ -149,7 +153,7 @@ int shunt_put(struct shunt_remote *remote, uint64_t offset, const void *buffer, 
 				  (struct rma_block){ (char *)buffer, offset, length }, NULL, attr,
 				  handle);
 	window_copy(remote->mapped + offset, buffer, length);
-	return finish_quickly(remote, handle);
+	return finish_quickly(remote, OP_PUT, offset, length, handle);
 }
 
 int shunt_get(struct shunt_remote *remote, uint64_t offset, void *buffer, size_t length,
@@ -160,7 +164,7 @@ int shunt_get(struct shunt_remote *remote, uint64_t offset, void *buffer, size_t
 		return post_block(remote, RMA_GET, (struct rma_block){ buffer, offset, length },
 				  NULL, attr, handle);
 	window_copy(buffer, remote->mapped + offset, length);
-	return finish_quickly(remote, handle);
+	return finish_quickly(remote, OP_GET, offset, length, handle);
 }
 
 static __force_inline bool is_word_within_reach(const struct shunt_remote *remote, uint64_t offset)
@@ -197,7 +201,7 @@ int shunt_put_signal(struct shunt_remote *remote, uint64_t offset, const void *b
 	    signal->size == sizeof(*signal) &&
 	    (length ? operation_is_plain(buffer, attr) : !attr) &&
 	    put_and_signal_quickly(remote, offset, buffer, length, signal))
-		return finish_quickly(remote, handle);
+		return finish_quickly(remote, OP_PUT_SIGNAL, offset, length, handle);
 	return post_block(remote, RMA_PUT, (struct rma_block){ (char *)buffer, offset, length },
 			  &signal, attr, handle);
 }
@@ -251,7 +255,7 @@ int shunt_atomic(struct shunt_remote *remote, uint64_t offset, enum shunt_atomic
 	value = word_apply((uint64_t *)(remote->mapped + offset), action, operand, compare);
 	if (old)
 		*old = value;
-	return finish_quickly(remote, handle);
+	return finish_quickly(remote, OP_ATOMIC, offset, sizeof(value), handle);
 }
 
 struct awaited {
@@ -265,6 +269,18 @@ static bool has_come(void *arg)
 
 	/* Pairs with the release in word_apply(). */
 	return load_acquire(awaited->word) >= awaited->value;
+}
+
+static bool keep_watching(struct shunt_worker *worker, struct awaited *awaited, int timeout_ms)
+{
+	struct op_note *note =
+		timeout_ms ? note_open(worker, NULL, OP_SIGNAL_WAIT, 0, awaited->value) : NULL;
+	bool in_time;
+
+	note_waits_for(note, WAITS_FOR_SIGNAL);
+	in_time = worker_watch_until(worker, has_come, awaited, timeout_ms);
+	note_close(note, SHUNT_PROTOCOL_EAGER, in_time ? 0 : -ETIMEDOUT, "it timed out");
+	return in_time;
 }
 
 int shunt_signal_wait(struct shunt_worker *worker, const uint64_t *word, uint64_t value,
@@ -285,7 +301,7 @@ int shunt_signal_wait(struct shunt_worker *worker, const uint64_t *word, uint64_
 			return 0;
 		worker_poll(worker);
 	}
-	if (worker_watch_until(worker, has_come, &awaited, timeout_ms))
+	if (keep_watching(worker, &awaited, timeout_ms))
 		return 0;
 	return fail(-ETIMEDOUT, "after %d ms, the signal at %p is %llu, not yet %llu", timeout_ms,
 		    (void *)word, (unsigned long long)READ_ONCE(*word), (unsigned long long)value);

@@ -158,8 +158,10 @@ bool ops_start(struct rma_flow *flow)
 	while (!list_empty(&flow->queued) && !flow->peer->ending) {
 		struct rma_op *op = list_first_entry(&flow->queued, struct rma_op, node);
 
-		if (op->kind == RMA_FENCE ? !may_pass_fence(op) : !start(op))
+		if (op->kind == RMA_FENCE ? !may_pass_fence(op) : !start(op)) {
+			op_update_note(op);
 			break;
+		}
 		op_dequeue(op);
 		op_settle(op);
 		worked = true;

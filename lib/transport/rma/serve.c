@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 
+#include "transport/observe.h"
 #include "transport/rma/stage.h"
 #include "transport/rma/window.h"
 
@@ -64,8 +65,8 @@ static bool is_plain_done(const struct answer *answer)
 	       !answer->needs_slot;
 }
 
-static int add_answer(struct shunt_peer *peer, const struct wire_part *part,
-		      const struct answer *answer)
+static int add_answer(struct shunt_peer *peer, const struct wire_part *part, enum op_kind kind,
+		      uint64_t length, const struct answer *answer)
 {
 	struct rma_serve *serve = peer->rma->serve;
 	struct answer *last = answer_at(serve, serve->end - 1);
@@ -76,6 +77,8 @@ static int add_answer(struct shunt_peer *peer, const struct wire_part *part,
 		last->value++;
 	else
 		*answer_at(serve, serve->end++) = *answer;
+	if (!answer->outcome)
+		observe_done(peer, kind, SHUNT_PROTOCOL_STREAM, length, answer->offset);
 	peer->rx_one_sided++;
 	peer_schedule(peer);
 	return 0;
@@ -142,7 +145,7 @@ int rma_on_put(struct shunt_peer *peer, const struct arrival *arrival)
 		window_copy(window->address + put->offset, arrival->payload, arrival->length);
 	else if (window && !upload(window, arrival->payload, arrival->length, &answer))
 		return -EAGAIN;
-	return add_answer(peer, put, &answer);
+	return add_answer(peer, put, OP_SERVED_PUT, arrival->length, &answer);
 }
 
 int rma_on_get(struct shunt_peer *peer, const struct arrival *arrival)
@@ -159,7 +162,7 @@ int rma_on_get(struct shunt_peer *peer, const struct arrival *arrival)
 		return peer_violation(peer, "a get that is empty or too long");
 	window = admit(peer, &get->part, get->length, &answer);
 	answer.needs_slot = window && window->queue;
-	return add_answer(peer, &get->part, &answer);
+	return add_answer(peer, &get->part, OP_SERVED_GET, get->length, &answer);
 }
 
 int rma_on_word(struct shunt_peer *peer, const struct arrival *arrival)
@@ -194,7 +197,7 @@ int rma_on_word(struct shunt_peer *peer, const struct arrival *arrival)
 	} else {
 		answer.needs_slot = window;
 	}
-	return add_answer(peer, &word->part, &answer);
+	return add_answer(peer, &word->part, OP_SERVED_WORD, sizeof(uint64_t), &answer);
 }
 
 static int ask_gpu(struct shunt_window *window, const struct answer *answer, char *slot)

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The transport's hooks for shunt_stat and for the trace. Those on fast paths add to a counter or
+ * two, and test one flag.
+ */
+#ifndef TRANSPORT_OBSERVE_H
+#define TRANSPORT_OBSERVE_H
+
+#include "transport/worker.h"
+#include "util/trace.h"
+
+void trace_posted(const struct shunt_request *request) __cold;
+void trace_completed(const struct shunt_request *request) __cold;
+void trace_done(const struct shunt_peer *peer, enum op_kind kind, enum shunt_protocol protocol,
+		uint64_t bytes, uint64_t detail) __cold;
+void trace_handler_begin(const struct shunt_am *message) __cold;
+void trace_handler_end(void) __cold;
+void trace_step(const struct shunt_peer *peer, enum wire_type type, bool is_sent) __cold;
+void trace_unexpected(const struct shunt_peer *peer, uint64_t bytes, uint64_t tag) __cold;
+
+static __force_inline void count_traffic(struct shunt_peer *peer, enum op_kind kind,
+					 enum shunt_protocol protocol, uint64_t bytes)
+{
+	struct traffic *traffic = &peer->facts.traffic[protocol][kind];
+
+	traffic->count++;
+	traffic->bytes += bytes;
+}
+
+/* An operation that needed no request. `detail` is as its kind's traits say. */
+static __force_inline void observe_done(struct shunt_peer *peer, enum op_kind kind,
+					enum shunt_protocol protocol, uint64_t bytes,
+					uint64_t detail)
+{
+	count_traffic(peer, kind, protocol, bytes);
+	if (tracing())
+		trace_done(peer, kind, protocol, bytes, detail);
+}
+
+/* Once a new request says what it is, and before it can complete. */
+static __force_inline void observe_posted(struct shunt_request *request, enum op_kind kind)
+{
+	request->observed_as = kind;
+	request->posted_at = clock_coarse_ns();
+	if (tracing())
+		trace_posted(request);
+}
+
+/* observe_completed() for a request that is known to have succeeded in this way. */
+static __force_inline void observe_succeeded(struct shunt_request *request, enum op_kind kind,
+					     enum shunt_protocol protocol)
+{
+	count_traffic(request->peer, kind, protocol, request->length);
+	if (tracing())
+		trace_completed(request);
+}
+
+/* Once it has its result. */
+void observe_completed(struct shunt_request *request);
+
+/* As observe_posted(), for what needs a note. NULL without memory: it then goes unseen. */
+struct op_note *note_open(struct shunt_worker *worker, struct shunt_peer *peer, enum op_kind kind,
+			  uint64_t bytes, uint64_t detail);
+/* `note` may be NULL. `why` goes with an error, and may be NULL too. */
+void note_close(struct op_note *note, enum shunt_protocol protocol, int result, const char *why);
+
+static inline void note_waits_for(struct op_note *note, enum wait_reason reason)
+{
+	if (note)
+		note->reason = reason;
+}
+
+/* Any message; those that are steps of a protocol are traced. */
+static __force_inline void observe_step(const struct shunt_peer *peer, enum wire_type type,
+					bool is_sent)
+{
+	if (tracing())
+		trace_step(peer, type, is_sent);
+}
+
+/* These bracket a handler, or what runs after its fetch. */
+static __force_inline void observe_handler_begin(struct shunt_worker *worker,
+						 const struct shunt_am *message)
+{
+	worker->facts.handler = message->id;
+	if (tracing())
+		trace_handler_begin(message);
+}
+
+static __force_inline void observe_handler_end(void)
+{
+	if (tracing())
+		trace_handler_end();
+}
+
+/* A slower way was taken. `why` is copied. */
+void observe_fallback(struct shunt_peer *peer, enum fallback_kind kind, const char *why);
+
+void observe_worker_ready(struct shunt_worker *worker, bool has_thread);
+
+void observe_peer_created(struct shunt_peer *peer);
+void observe_peer_rank(struct shunt_peer *peer, int rank);
+void observe_peer_up(struct shunt_peer *peer);
+/* Once peer->ending and peer->why are set. */
+void observe_peer_ending(struct shunt_peer *peer);
+
+/* These bracket a wait that has outlasted its first spin, and any sleep within it. */
+void observe_wait_begin(struct shunt_worker *worker);
+void observe_wait_end(struct shunt_worker *worker, bool is_done);
+void observe_sleep_begin(void);
+void observe_sleep_end(void);
+
+#endif
