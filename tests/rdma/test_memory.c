@@ -96,6 +96,17 @@ static void a_refusal_tells_why_each_way_failed(void **state)
 	assert_error_names("(Invalid argument) or as peer memory (Bad address)");
 }
 
+static void a_full_window_is_not_taken_for_a_refusal(void **state)
+{
+	struct buffer buffer = buffer_create(NULL, BUFFER_CUDA_MALLOC, CHUNK_BYTES);
+	struct shunt_mr *mr;
+
+	open_nic();
+	mock.dmabuf_error = ENOMEM;
+	assert_result(shunt_mr_register(nic.pd, buffer.at, LENGTH, 0, &mr), -ENOMEM);
+	buffer_destroy(&buffer);
+}
+
 static void a_device_claims_only_the_memory_that_it_can_register(void **state)
 {
 	open_nic();
@@ -128,6 +139,7 @@ int main(int argc, char **argv)
 		mock_test(a_dmabuf_comes_before_peer_memory),
 		mock_test(peer_memory_serves_where_either_driver_has_no_dmabuf),
 		mock_test(a_refusal_tells_why_each_way_failed),
+		mock_test(a_full_window_is_not_taken_for_a_refusal),
 		mock_test(a_device_claims_only_the_memory_that_it_can_register),
 		mock_test(the_limit_on_locked_memory_is_named),
 	};
