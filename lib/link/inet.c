@@ -12,6 +12,8 @@
 
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 #define MAX_KEEPALIVE_PROBES 5
+/* The system picks a port that is free on one address, which may not be on the next. */
+#define PORT_TRIES 16
 
 union socket_address {
 	struct sockaddr any;
@@ -91,6 +93,12 @@ static int listen_anywhere(const struct shunt_ip *ip, uint16_t *port)
 	return !ip && fd == -EAFNOSUPPORT ? listen_at(&any_v4, port) : fd;
 }
 
+static int fail_for_want_of_a_port(const struct shunt_net_settings *settings)
+{
+	return fail(-EADDRINUSE, "all ports from %u to %u are in use; widen SHUNT_PORTS",
+		    settings->first_port, settings->last_port);
+}
+
 int inet_listen(const struct shunt_net_settings *settings, const struct shunt_ip *ip,
 		uint16_t *port)
 {
@@ -105,8 +113,42 @@ int inet_listen(const struct shunt_net_settings *settings, const struct shunt_ip
 		if (fd != -EADDRINUSE)
 			return fd;
 	}
-	return fail(-EADDRINUSE, "all ports from %u to %u are in use; widen SHUNT_PORTS",
-		    settings->first_port, settings->last_port);
+	return fail_for_want_of_a_port(settings);
+}
+
+static int listen_on_each_at(const struct shunt_ip *ips, int nr_ips, uint16_t *port, int *fds)
+{
+	int result = -EADDRNOTAVAIL;
+
+	for (int i = 0; i < nr_ips; i++) {
+		int fd = listen_at(&ips[i], port);
+
+		fds[i] = fd < 0 ? -1 : fd;
+		if (fd >= 0) {
+			result = 0;
+		} else if (fd == -EADDRNOTAVAIL) {
+			/* It is tentative, or has gone since the interfaces were listed. */
+			log_info("%s", shunt_last_error());
+		} else {
+			while (i--)
+				fd_close(fds[i]);
+			return fd;
+		}
+	}
+	return result;
+}
+
+int inet_listen_on_each(const struct shunt_net_settings *settings, const struct shunt_ip *ips,
+			int nr_ips, uint16_t *port, int *fds)
+{
+	int first = settings->first_port, error = -EADDRINUSE;
+	int tries = first ? settings->last_port - first + 1 : PORT_TRIES;
+
+	for (int i = 0; i < tries && error == -EADDRINUSE; i++) {
+		*port = first ? first + i : 0;
+		error = listen_on_each_at(ips, nr_ips, port, fds);
+	}
+	return first && error == -EADDRINUSE ? fail_for_want_of_a_port(settings) : error;
 }
 
 int inet_dial(const struct shunt_net_settings *settings, const struct shunt_ip *from,

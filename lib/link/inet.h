@@ -28,6 +28,9 @@ bool inet_interface_is_chosen(const struct shunt_net_settings *settings, const c
 
 int inet_listen(const struct shunt_net_settings *settings, const struct shunt_ip *ip,
 		uint16_t *port);
+/* Picks a port that is free on all `ips`. One of those that cannot be bound gets -1 in `fds`. */
+int inet_listen_on_each(const struct shunt_net_settings *settings, const struct shunt_ip *ips,
+			int nr_ips, uint16_t *port, int *fds);
 int inet_dial(const struct shunt_net_settings *settings, const struct shunt_ip *from,
 	      const struct shunt_ip *to, uint16_t port);
 int inet_accept(const struct shunt_net_settings *settings, int listener);

@@ -352,23 +352,41 @@ static void choose_ips(struct link_address *address, const struct shunt_interfac
 	}
 }
 
+/* Keeps in the address only those IP addresses at which it listens. */
+static int add_door_for_each_ip(struct listener *listener)
+{
+	struct link_address *address = &listener->address;
+	int fds[LINK_MAX_IPS], nr_ips = address->nr_ips;
+	int error =
+		inet_listen_on_each(listener->settings, address->ips, nr_ips, &address->port, fds);
+
+	if (error)
+		return error;
+	address->nr_ips = 0;
+	for (int i = 0; i < nr_ips; i++) {
+		if (error || fds[i] < 0) {
+			fd_close(fds[i]);
+			continue;
+		}
+		address->ips[address->nr_ips++] = address->ips[i];
+		error = add_door(listener, DOOR_TCP, fds[i], address->secret);
+	}
+	return error;
+}
+
 int listener_add_interfaces(struct listener *listener, const struct shunt_interface *interfaces,
 			    int nr_interfaces)
 {
-	const struct shunt_net_settings *settings = listener->settings;
 	struct link_address *address = &listener->address;
-	int error = 0;
 
 	choose_ips(address, interfaces, nr_interfaces);
-	if (address->nr_ips && !settings->nics[0])
-		return add_door(listener, DOOR_TCP, inet_listen(settings, NULL, &address->port),
-				address->secret);
+	if (!address->nr_ips)
+		return 0;
 	/* The user has named networks, so no port is open on the others. */
-	for (int i = 0; i < address->nr_ips && !error; i++)
-		error = add_door(listener, DOOR_TCP,
-				 inet_listen(settings, &address->ips[i], &address->port),
-				 address->secret);
-	return error;
+	if (listener->settings->nics[0])
+		return add_door_for_each_ip(listener);
+	return add_door(listener, DOOR_TCP, inet_listen(listener->settings, NULL, &address->port),
+			address->secret);
 }
 
 int listener_add_lookup(struct listener *listener, const struct shunt_ip *ip, uint16_t *port,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Choosing among networks by what really reaches the peer. */
-#include <netinet/in.h>
+#include <arpa/inet.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -155,6 +155,40 @@ static void a_successor_on_the_port_is_not_taken_for_the_peer(void **state)
 	pair_close(&pair);
 }
 
+static struct sockaddr_in first_port_of(const char *ip)
+{
+	return (struct sockaddr_in){ AF_INET, htons(FIRST_PORT), { inet_addr(ip) }, {} };
+}
+
+static void a_port_that_is_taken_on_one_chosen_network_is_passed_over(void **state)
+{
+	struct sockaddr_in taken = first_port_of("192.0.2.2");
+	struct pair pair;
+	int fd;
+
+	lay_cable("eth0", "198.51.100.");
+	lay_cable("eth1", "192.0.2.");
+	host_enter(east);
+	fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	assert_ok(bind(fd, (struct sockaddr *)&taken, sizeof(taken)));
+	end_open_on(&pair.a, west, CONTEXT(.nics = "eth1"));
+	end_open_on(&pair.b, east, CONTEXT(.nics = "eth0,eth1", .ports = "7000-7002"));
+	require_path(&pair, "tcp-eth1");
+	close(fd);
+}
+
+static void a_chosen_address_that_cannot_be_bound_is_left_out(void **state)
+{
+	struct pair pair;
+
+	lay_cable("eth0", "192.0.2.");
+	/* A duplicate is listed, but stays tentative for good. */
+	host_ip(west, "address add 2001:db8::1/64 dev eth0 nodad");
+	host_ip(east, "address add 2001:db8::1/64 dev eth0");
+	pair_open_apart(&pair, CONTEXT(.nics = "eth0"));
+	require_path(&pair, "tcp-eth0");
+}
+
 struct service {
 	const char *listens_at, *found_at;
 	struct shunt_secret_attr secret;
@@ -206,6 +240,8 @@ int main(int argc, char **argv)
 		network_test(choices_that_do_not_meet_name_the_setting),
 		network_test(a_firewall_needs_only_the_chosen_ports),
 		network_test(a_successor_on_the_port_is_not_taken_for_the_peer),
+		network_test(a_port_that_is_taken_on_one_chosen_network_is_passed_over),
+		network_test(a_chosen_address_that_cannot_be_bound_is_left_out),
 		network_test(a_server_is_found_by_host_and_port),
 	};
 
