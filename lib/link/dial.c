@@ -8,6 +8,7 @@
 #include <sys/timerfd.h>
 
 #include "link/inet.h"
+#include "link/link.h"
 #include "util/clock.h"
 #include "util/fork.h"
 #include "util/log.h"
@@ -17,6 +18,8 @@
 #define GRACE_NS (50 * NS_PER_MS)
 /* A listener drops a connection that stays silent, as ours does while this process computes. */
 #define MAX_TRIES 4
+/* A drop before a greeting that is this late is our own doing, and is not counted as a try. */
+#define LATE_NS (5 * NS_PER_MS)
 
 enum attempt_state {
 	ATTEMPT_FAILED,
@@ -34,6 +37,7 @@ struct attempt {
 	size_t got;
 	enum attempt_state state;
 	int tries;
+	uint64_t started_at;
 };
 
 struct dial {
@@ -90,6 +94,7 @@ static void start_attempt(struct attempt *attempt)
 	int fd = inet_dial(dial->settings, NULL, &attempt->result.ip, dial->port), error = fd;
 
 	attempt->tries++;
+	attempt->started_at = clock_ns();
 	attempt->got = 0;
 	if (fd >= 0) {
 		inet_bound_silence(dial->settings, fd);
@@ -178,10 +183,12 @@ static void grace_is_over(struct poller_watch *watch)
 
 static int greet(struct attempt *attempt)
 {
-	int fd = attempt->result.fd;
-	/* A connection that has failed gives its error here. */
-	int error = stream_write(fd, &attempt->handshake.greeting, sizeof(struct greeting));
+	int fd = attempt->result.fd, error;
 
+	if (clock_ns() - attempt->started_at > LATE_NS && socket_has_hung_up(fd))
+		attempt->tries--;
+	/* A connection that has failed gives its error here. */
+	error = stream_write(fd, &attempt->handshake.greeting, sizeof(struct greeting));
 	if (error)
 		return error;
 	attempt->state = ATTEMPT_AWAITS_CHALLENGE;
@@ -218,7 +225,9 @@ static void handle_failure(struct attempt *attempt, int error)
 	} else if (was_dropped || error == -ENXIO) {
 		give_up(attempt, -ENXIO,
 			"something else listens there, or another release of Shunt");
-	} else if (error == -ECONNRESET && attempt->state == ATTEMPT_AWAITS_ADDRESS) {
+	} else if (error == -ECONNRESET) {
+		give_up(attempt, error, "the listener hung up during the handshake");
+	} else if (error == -EACCES && attempt->state == ATTEMPT_AWAITS_ADDRESS) {
 		give_up(attempt, -EACCES, "the listener has another secret; see SHUNT_SECRET_FILE");
 	} else {
 		give_up(attempt, error, NULL);
@@ -238,6 +247,8 @@ static void attempt_is_ready(struct poller_watch *watch)
 		error = hear_challenge(attempt);
 	} else if (attempt->state == ATTEMPT_AWAITS_ADDRESS) {
 		error = stream_read(result->fd, result->address, LINK_ADDRESS_BYTES, &attempt->got);
+		if (!error && !memcmp(result->address, lookup_refusal, LINK_ADDRESS_BYTES))
+			error = -EACCES;
 		if (!error) {
 			handshake_mask(&attempt->handshake, result->address);
 			finish(attempt->dial, attempt);

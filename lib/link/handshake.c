@@ -11,6 +11,8 @@
 /* The proofs take the words before this one. */
 #define FIRST_MASK_WORD 4
 
+const uint8_t lookup_refusal[LINK_ADDRESS_BYTES];
+
 struct greeting greeting_make(uint64_t from_id, uint64_t to_id)
 {
 	struct greeting greeting = { .version = LINK_VERSION, .from_id = from_id, .to_id = to_id };

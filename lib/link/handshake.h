@@ -8,7 +8,7 @@
  *	greeting, with a nonce	->
  *				<-	challenge: a nonce, and its own proof
  *	proof			->
- *				<-	only for a look-up: its address, masked
+ *				<-	only for a look-up: its address, masked, or a refusal
  *
  * A look-up's secret is the user's, and may be guessable, so there the listener's proof is zero:
  * a stranger gets nothing to try guesses against.
@@ -51,6 +51,9 @@ enum prover {
 	LISTENER_PROVES,
 	DIALLER_PROVES
 };
+
+/* In place of the masked address, if the proof is wrong. */
+extern const uint8_t lookup_refusal[LINK_ADDRESS_BYTES];
 
 struct greeting greeting_make(uint64_t from_id, uint64_t to_id);
 struct proof handshake_proof(const struct handshake *handshake, enum prover prover);

@@ -111,6 +111,14 @@ static void answer_lookup(struct stranger *stranger)
 	fd_close(release(stranger));
 }
 
+/* A bare hang-up would not do: we also drop those that newer connections crowd out. */
+static void refuse(struct stranger *stranger)
+{
+	if (stranger->door->kind == DOOR_LOOKUP)
+		stream_write(stranger->fd, lookup_refusal, sizeof(lookup_refusal));
+	reject(stranger, "it does not know the secret");
+}
+
 static void hear_proof(struct stranger *stranger)
 {
 	int error =
@@ -123,7 +131,7 @@ static void hear_proof(struct stranger *stranger)
 		fd_close(release(stranger));
 	else if (error ||
 		 !handshake_is_proved(&stranger->handshake, DIALLER_PROVES, &stranger->proof))
-		reject(stranger, "it does not know the secret");
+		refuse(stranger);
 	else if (stranger->door->kind == DOOR_LOOKUP)
 		answer_lookup(stranger);
 	else
@@ -225,7 +233,7 @@ void listener_expire(struct listener *listener)
 	       clock_coarse_ns() - oldest_of(&listener->silent)->came_at > SILENCE_NS) {
 		struct stranger *oldest = oldest_of(&listener->silent);
 
-		/* A dialler comes again if it is dropped before the challenge, but not after. */
+		/* It has named us, so it is likely to be a client that is merely slow. */
 		if (!oldest->is_challenged || oldest->got) {
 			reject(oldest, "it stayed silent");
 			continue;

@@ -169,10 +169,10 @@ static bool never(void *arg)
 	return false;
 }
 
-/* The listener may simply not have started yet. */
+/* The listener may not have started yet, or may have too many clients at once. */
 static bool may_pass(int error)
 {
-	return error == -ECONNREFUSED || error == -EHOSTUNREACH;
+	return error == -ECONNREFUSED || error == -EHOSTUNREACH || error == -ECONNRESET;
 }
 
 static int look_up(struct shunt_worker *worker, const struct link_address *place, int timeout_ms,

@@ -9,6 +9,9 @@
 /* Waiting for a dead network to give up would take half a minute. */
 #define PROMPT_MS 2000
 #define FIRST_PORT 7000
+/* More silent connections than a listener keeps. */
+#define CROWD 260
+#define EAST_MAC "02:00:00:00:00:02"
 
 static void require_path(struct pair *pair, const char *device)
 {
@@ -189,6 +192,53 @@ static void a_chosen_address_that_cannot_be_bound_is_left_out(void **state)
 	require_path(&pair, "tcp-eth0");
 }
 
+/* Has a crowd of silent connections push out all that `b` has yet to hear from. */
+static void crowd_out(struct pair *pair)
+{
+	const uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
+	const uint64_t before = end_stats(&pair->b).rejected_connections;
+	struct sockaddr_in door = first_port_of("192.0.2.2");
+	int crowd[CROWD];
+
+	host_enter(east);
+	for (int i = 0; i < CROWD; i++) {
+		crowd[i] = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+		assert_ok(connect(crowd[i], (struct sockaddr *)&door, sizeof(door)));
+		shunt_worker_arm(pair->b.worker);
+	}
+	for (int i = 0; i < CROWD; i++)
+		close(crowd[i]);
+	while (end_stats(&pair->b).rejected_connections <= before + CROWD) {
+		shunt_worker_arm(pair->b.worker);
+		assert_true(test_now_ms() < deadline);
+	}
+}
+
+static void a_dialler_that_computes_may_be_crowded_out_many_times(void **state)
+{
+	struct pair pair;
+
+	lay_cable("eth0", "192.0.2.");
+	host_ip(east, "link set eth0 address " EAST_MAC);
+	pair_open_apart(&pair, CONTEXT(.ports = "7000-7001"));
+	for (int round = 0; round < 5; round++) {
+		/* The SYN waits for ARP, so that the call is over first, as on a real network. */
+		host_ip(east, "address delete 192.0.2.2/24 dev eth0");
+		host_ip(west, "neighbour flush dev eth0 nud all");
+		host_enter(west);
+		pair.a.peer = end_dial(&pair.a, &pair.b.address);
+		shunt_worker_arm(pair.a.worker);
+		assert_result(shunt_peer_status(pair.a.peer), -EINPROGRESS);
+		host_ip(east, "address add 192.0.2.2/24 dev eth0");
+		host_ip(west, "neighbour replace 192.0.2.2 lladdr " EAST_MAC " dev eth0");
+		crowd_out(&pair);
+		test_sleep_us(10000);
+	}
+	assert_ok(pair_dial(&pair));
+	pair_exchange(&pair);
+	pair_close(&pair);
+}
+
 struct service {
 	const char *listens_at, *found_at;
 	struct shunt_secret_attr secret;
@@ -242,6 +292,7 @@ int main(int argc, char **argv)
 		network_test(a_successor_on_the_port_is_not_taken_for_the_peer),
 		network_test(a_port_that_is_taken_on_one_chosen_network_is_passed_over),
 		network_test(a_chosen_address_that_cannot_be_bound_is_left_out),
+		network_test(a_dialler_that_computes_may_be_crowded_out_many_times),
 		network_test(a_server_is_found_by_host_and_port),
 	};
 

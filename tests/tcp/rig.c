@@ -97,9 +97,9 @@ void rig_renew(struct rig *rig)
 	memcpy(&rig->address, &address, sizeof(rig->address));
 }
 
-/* Returns the listening socket. */
-static int listen_as_peer(const struct shunt_ip *ip, struct shunt_qp_address *opaque)
+int rig_listen(const struct rig *rig, int nth, struct shunt_qp_address *opaque)
 {
+	const struct shunt_ip *ip = &rig->address.ips[nth];
 	struct tcp_address address = { TCP_MAGIC, TCP_VERSION, 1, 0, PEER_ID, {}, { *ip } };
 	union socket_address own = to_socket_address(ip, 0);
 	int fd = socket(own.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -113,14 +113,11 @@ static int listen_as_peer(const struct shunt_ip *ip, struct shunt_qp_address *op
 	return fd;
 }
 
-void rig_connect(struct rig *rig, int nth)
+void rig_answer(struct rig *rig, int listener)
 {
 	struct tcp_greeting greeting = { TCP_MAGIC, TCP_VERSION, rig->address.id, PEER_ID, {} };
 	struct tcp_greeting heard;
-	struct shunt_qp_address address;
-	int listener = listen_as_peer(&rig->address.ips[nth], &address);
 
-	assert_ok(rig->ops->qp_connect(rig->qp, &address));
 	rig->socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 	close(listener);
 	assert_ok(setsockopt(rig->socket, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)));
@@ -129,6 +126,15 @@ void rig_connect(struct rig *rig, int nth)
 	assert_true(rig_tell(rig, &greeting, sizeof(greeting)));
 	assert_true(rig_hear(rig, rig->socket, &heard, sizeof(heard)));
 	assert_ok(rig->qp->status);
+}
+
+void rig_connect(struct rig *rig, int nth)
+{
+	struct shunt_qp_address address;
+	int listener = rig_listen(rig, nth, &address);
+
+	assert_ok(rig->ops->qp_connect(rig->qp, &address));
+	rig_answer(rig, listener);
 }
 
 void rig_reconnect(struct rig *rig)

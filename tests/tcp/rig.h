@@ -27,7 +27,11 @@ int rig_teardown(void **state);
 
 /* Replaces the QP by a new one, which has yet to be connected. */
 void rig_renew(struct rig *rig);
-/* Has the QP dial the peer, at the IP address that is `nth` among its own. */
+/* Listens as the peer, at the IP address that is `nth` among the QP's own. Returns the socket. */
+int rig_listen(const struct rig *rig, int nth, struct shunt_qp_address *opaque);
+/* Takes the QP's dial from that socket, which it closes, and completes the handshake. */
+void rig_answer(struct rig *rig, int listener);
+/* Both, with the QP's dial between. */
 void rig_connect(struct rig *rig, int nth);
 void rig_reconnect(struct rig *rig);
 /* A new connection to the port on which the QP's worker listens. */

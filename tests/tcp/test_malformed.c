@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The tcp plug-in against a peer, and strangers, that send what they like. */
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -251,6 +252,34 @@ static void silent_strangers_make_way(void **state)
 		close(strangers[i]);
 }
 
+static void a_dial_that_was_crowded_out_before_it_greeted_is_made_again(void **state)
+{
+	struct sockaddr_storage place = {};
+	socklen_t length = sizeof(place);
+	struct shunt_qp_address address;
+	struct rig *rig = *state;
+	int listener, fillers[2];
+
+	rig_renew(rig);
+	listener = rig_listen(rig, 0, &address);
+	assert_ok(getsockname(listener, (struct sockaddr *)&place, &length));
+	/* With the backlog full, the call is over before the dial, as on a real network. */
+	for (int i = 0; i < 2; i++) {
+		fillers[i] = socket(place.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+		assert_ok(connect(fillers[i], (struct sockaddr *)&place, length));
+	}
+	assert_ok(rig->ops->qp_connect(rig->qp, &address));
+	for (int i = 0; i < 3; i++)
+		assert_ok(close(accept(listener, NULL, NULL)));
+	while (!poll(&(struct pollfd){ listener, POLLIN, 0 }, 1, 10)) {
+		rig_turn(rig);
+		assert_result(rig->qp->status, -EINPROGRESS);
+	}
+	rig_answer(rig, listener);
+	close(fillers[0]);
+	close(fillers[1]);
+}
+
 static void a_made_up_address_is_refused(void **state)
 {
 	static const struct {
@@ -284,6 +313,7 @@ int main(int argc, char **argv)
 		rig_test(made_up_frames_touch_only_what_the_keys_allow),
 		rig_test(a_stranger_without_the_token_is_told_nothing),
 		rig_test(silent_strangers_make_way),
+		rig_test(a_dial_that_was_crowded_out_before_it_greeted_is_made_again),
 		rig_test(a_made_up_address_is_refused),
 	};
 

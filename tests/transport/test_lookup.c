@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "link/handshake.h"
 #include "transport/fixture.h"
 
 #define PLACE_BYTES 64
@@ -231,6 +232,38 @@ static void a_client_waits_for_its_server_up_to_the_timeout(void **state)
 	end_close(&end);
 }
 
+struct hasty_server {
+	struct server server;
+	int listener;
+};
+
+/* As a listener does whose other clients crowd this one out, or that is being restarted. */
+static void hang_up_once_then_serve(int socket, void *arg)
+{
+	struct hasty_server *hasty = arg;
+	int fd = accept(hasty->listener, NULL, NULL);
+	struct challenge challenge = {};
+	struct greeting greeting;
+
+	require(hear(fd, &greeting, sizeof(greeting)) && tell(fd, &challenge, sizeof(challenge)));
+	require(!shutdown(hasty->listener, SHUT_RD) && !close(fd));
+	serve(socket, &hasty->server);
+}
+
+static void a_hang_up_after_the_challenge_is_not_blamed_on_the_secret(void **state)
+{
+	char place[PLACE_BYTES];
+	struct hasty_server hasty = { .server.place = place };
+
+	hasty.listener = reserve_port(&hasty.server.port);
+	assert_ok(listen(hasty.listener, 1));
+	snprintf(place, sizeof(place), "127.0.0.1:%d", hasty.server.port);
+	hasty.server.child = child_start(hang_up_once_then_serve, &hasty);
+	assert_ok(visit(&hasty.server, "127.0.0.1", NULL));
+	child_kill(&hasty.server.child);
+	close(hasty.listener);
+}
+
 static int stray(const struct server *server, const char *says)
 {
 	struct sockaddr_in address = loopback_port(server->port);
@@ -315,6 +348,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_secret_file_may_come_from_any_editor),
 		pair_test(bad_places_are_refused_with_the_reason),
 		cmocka_unit_test(a_client_waits_for_its_server_up_to_the_timeout),
+		cmocka_unit_test(a_hang_up_after_the_challenge_is_not_blamed_on_the_secret),
 		cmocka_unit_test(stray_connections_are_dropped_and_counted),
 		cmocka_unit_test(a_crowd_of_silent_connections_makes_way_for_a_peer),
 	};

@@ -28,6 +28,8 @@
 #define HANDSHAKE_TICK_NS (250 * NS_PER_MS)
 /* Time for a SYN and two repeats. */
 #define DIAL_NS (3500 * NS_PER_MS)
+/* A greeting that is later than this may find its connection crowded out by newer ones. */
+#define LATE_NS (5 * NS_PER_MS)
 #define MAX_CANDIDATES (4 * SHUNT_INTERFACE_IPS)
 
 static void candidate_ready(struct tcp_socket *socket, uint32_t events);
@@ -189,12 +191,12 @@ static void drop_candidate(struct tcp_socket *socket, int error)
 
 static int finish_dial(struct tcp_socket *socket, uint32_t events)
 {
-	bool is_old = clock_ns() - socket->opened_at > DIAL_NS;
+	bool is_late = clock_ns() - socket->opened_at > LATE_NS;
 
 	if (socket->has_expired)
 		return -ETIMEDOUT;
 	/* We were away for so long that the listener took us for a stray. */
-	if (is_old && (events & (EPOLLRDHUP | EPOLLERR)) == EPOLLRDHUP) {
+	if (is_late && (events & (EPOLLRDHUP | EPOLLERR)) == EPOLLRDHUP) {
 		dial(socket->qp, socket->dialled);
 		return -ECONNRESET;
 	}
