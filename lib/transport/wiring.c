@@ -357,7 +357,13 @@ static void handle_broken_rail(struct shunt_peer *peer, int status)
 			peer_end(peer, error);
 		return;
 	}
-	if (status == -ECONNRESET)
+	/* Its retries have run out. Had the process died, the link would have told us long ago. */
+	if (status == -ECONNRESET && peer_has_cap(peer, SHUNT_CAP_SILENT_DEATH))
+		status = fail(
+			-EHOSTUNREACH,
+			"%s got no answer within its retries (see SHUNT_RDMA): the peer's host or the network has failed",
+			peer_device(peer)->info->name);
+	else if (status == -ECONNRESET)
 		error_set(status, "it died, or exited without closing the connection");
 	else if (status == -EHOSTUNREACH)
 		connect_fail_for_silence(peer);

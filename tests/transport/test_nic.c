@@ -128,6 +128,22 @@ static void nic_that_reaches_nobody_gives_way_to_tcp(void **state)
 	pair_close(&pair);
 }
 
+static void a_cut_fabric_is_not_reported_as_the_death_of_the_peer(void **state)
+{
+	struct pair *pair = *state;
+	struct shunt_request *recv = start_recv(&pair->a, NULL, 0, 1);
+	int result;
+
+	pair_settle(pair);
+	nic->is_unplugged = true;
+	assert_ok(finish(start_send(&pair->a, NULL, 0, 1)));
+	nic->is_out_of_retries = true;
+	result = finish(recv);
+	nic->is_unplugged = nic->is_out_of_retries = false;
+	assert_result(result, -EHOSTUNREACH);
+	assert_error_names("got no answer");
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -135,6 +151,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(nic_without_an_srq_or_inline_data_carries_all_sizes),
 		cmocka_unit_test(idle_peers_pin_little_and_give_their_share_to_a_busy_one),
 		cmocka_unit_test(nic_that_reaches_nobody_gives_way_to_tcp),
+		pair_test(a_cut_fabric_is_not_reported_as_the_death_of_the_peer),
 	};
 
 	nic = fakenic_choose();

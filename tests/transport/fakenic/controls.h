@@ -18,6 +18,8 @@ struct fakenic_controls {
 	bool lacks_srq, lacks_inline;
 	/* Nothing gets through, and nothing says so. */
 	bool is_unplugged;
+	/* Requests that have had no answer fail. */
+	bool is_out_of_retries;
 };
 
 #endif

@@ -199,6 +199,8 @@ static void finish_requests(struct shunt_hca_work_qp *qp)
 			request->status = do_read(qp, request);
 			has_read = true;
 		}
+		if (request->status == -EINPROGRESS && fakenic_controls.is_out_of_retries)
+			request->status = SHUNT_WC_PEER_GONE;
 		if (request->status == -EINPROGRESS)
 			return;
 		qp->finished++;
