@@ -128,6 +128,7 @@ static void find_interfaces(struct shunt_context *context)
 		log_warn("other hosts cannot connect to this one: %s", shunt_last_error());
 	else
 		context->nr_interfaces = found;
+	context->lacks_interface = !found && context->settings->nics[0];
 }
 
 static int find_devices(struct shunt_context *context, const struct shunt_context_attr *attr)

@@ -37,6 +37,8 @@ struct shunt_context {
 	/* None if no device reaches beyond this host. */
 	struct shunt_interface interfaces[MAX_INTERFACES];
 	int nr_interfaces;
+	/* A device does, but SHUNT_NICS leaves no interface for control links. */
+	bool lacks_interface;
 	/* SHUNT_SECRET_FILE, from malloc(), or NULL. */
 	char *secret_file;
 	pthread_mutex_t workers_lock;

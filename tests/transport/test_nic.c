@@ -144,6 +144,22 @@ static void a_cut_fabric_is_not_reported_as_the_death_of_the_peer(void **state)
 	assert_error_names("got no answer");
 }
 
+static void naming_only_a_nic_is_blamed_for_the_lack_of_a_link(void **state)
+{
+	struct shunt_context_attr attr = { .nics = "fakenic0" };
+	struct shunt_address address;
+	struct end here, gone;
+
+	end_open(&here, &attr);
+	end_open(&gone, &attr);
+	address = gone.address;
+	end_close(&gone);
+	assert_result(shunt_connect(here.worker, &address, sizeof(address), &here.peer),
+		      -ECONNREFUSED);
+	assert_error_names("names no network interface");
+	end_close(&here);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -152,6 +168,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(idle_peers_pin_little_and_give_their_share_to_a_busy_one),
 		cmocka_unit_test(nic_that_reaches_nobody_gives_way_to_tcp),
 		pair_test(a_cut_fabric_is_not_reported_as_the_death_of_the_peer),
+		cmocka_unit_test(naming_only_a_nic_is_blamed_for_the_lack_of_a_link),
 	};
 
 	nic = fakenic_choose();
