@@ -428,7 +428,7 @@ int lease_get(struct shunt_context *context, const struct device *device,
 	error = register_once(device, buffer, &lease->mr);
 	if (eviction_may_help(buffer, error) && registry_evict(context))
 		error = register_once(device, buffer, &lease->mr);
-	return error;
+	return error == -ENOTSUP ? -EIO : error;
 }
 
 void lease_put(struct shunt_context *context, const struct device *device, struct lease *lease)

@@ -62,7 +62,10 @@ bool registry_evict(struct shunt_context *context);
 /* Drops a registration that keeps freed GPU memory alive, if the next in turn is one. */
 void registry_sweep(struct shunt_context *context);
 
-/* Fails, and says why, if the buffer cannot be registered or is not worth it. */
+/*
+ * Fails, and says why: with -ENOTSUP if the device takes no such memory or it is not worth it, and
+ * with another error if the device has refused it.
+ */
 int lease_get(struct shunt_context *context, const struct device *device,
 	      const struct buffer *buffer, struct lease *lease);
 void lease_put(struct shunt_context *context, const struct device *device, struct lease *lease);

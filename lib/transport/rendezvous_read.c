@@ -5,6 +5,20 @@
 /* Of one peer; all of them are looked at in every turn. */
 #define MAX_STARTED_READS 16
 
+/* Only a NIC's transfers lose much by it, and one warning is enough for a worker. */
+static void report_refusal(struct shunt_request *request)
+{
+	struct shunt_worker *worker = request->worker;
+	bool is_first =
+		peer_has_cap(request->peer, SHUNT_CAP_ASYNC_READ) && !worker->was_warned_of_copying;
+
+	worker->was_warned_of_copying |= is_first;
+	log_message(is_first ? SHUNT_LOG_WARN : SHUNT_LOG_DEBUG,
+		    "a buffer of %llu bytes is copied, as %s could not register it: %s",
+		    (unsigned long long)request->length, peer_device(request->peer)->info->name,
+		    shunt_last_error());
+}
+
 static int lease_buffer(struct shunt_request *request, uint32_t access)
 {
 	struct transfer *transfer = &request->transfer;
@@ -18,8 +32,7 @@ static int lease_buffer(struct shunt_request *request, uint32_t access)
 			      &transfer->lease);
 
 	if (error && error != -ENOTSUP)
-		log_debug("a buffer of %llu bytes goes unregistered: %s",
-			  (unsigned long long)request->length, shunt_last_error());
+		report_refusal(request);
 	return error;
 }
 

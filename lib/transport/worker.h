@@ -48,7 +48,7 @@ struct shunt_worker {
 	/* What peers have mapped of ours, in the order in which it is checked. */
 	struct list_head exports;
 	struct gpu_queue *gpu_queues;
-	bool was_warned_of_fallback;
+	bool was_warned_of_fallback, was_warned_of_copying;
 	struct wait_habits habits;
 	struct shunt_worker_stats stats;
 	struct list_head node;

@@ -149,7 +149,10 @@ static void send_more_than_the_limit(int socket, void *arg)
 	/* The sender's buffer fits, and leaves no room for the receiver's. */
 	require(move_new(&pair, USUAL_LIMIT * 9 / 16, true) != SHUNT_PROTOCOL_READ || !pins);
 	require(move_new(&pair, TEST_MIB, false) == SHUNT_PROTOCOL_READ || !reads);
-	require(!warnings_counted());
+	/* A worker warns once, however often it happens. */
+	require(move_new(&pair, long_bytes(), false) != SHUNT_PROTOCOL_READ || !pins);
+	require(reads && pins ? warnings_counted() && warnings_counted() <= 2 :
+				!warnings_counted());
 	pair_close(&pair);
 }
 
