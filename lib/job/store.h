@@ -50,7 +50,8 @@ struct store {
 	uint16_t port;
 	char keys[NR_STORE_KEYS][STORE_KEY_BYTES];
 	size_t entry_bytes, max_roll_bytes;
-	bool may_serve;
+	/* `is_unguarded`: the user has neither given a secret nor waived it. */
+	bool may_serve, is_unguarded;
 	/* Whether an entry comes from one of the job's ranks. */
 	bool (*admits)(struct store *store, const void *entry);
 

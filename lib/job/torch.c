@@ -155,6 +155,7 @@ static int prepare(struct meeting *meeting, const struct shunt_job_attr *attr)
 	/* Ranks that dial again append again. */
 	store->max_roll_bytes = (4 * meeting->job->size + 64) * store->entry_bytes;
 	store->may_serve = !meeting->job->rank && !agent_serves;
+	store->is_unguarded = !has_secret;
 	store->admits = admits;
 	return 0;
 }
