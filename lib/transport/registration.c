@@ -429,6 +429,8 @@ int registry_pin_apart(struct shunt_context *context, const struct device *devic
 int lease_get(struct shunt_context *context, const struct device *device,
 	      const struct buffer *buffer, struct lease *lease)
 {
+	int error;
+
 	if (lease_get_kept(context, device, buffer, lease))
 		return 0;
 	if (!can_register(device, buffer))
@@ -439,7 +441,8 @@ int lease_get(struct shunt_context *context, const struct device *device,
 			-ENOTSUP,
 			"pinning less than %llu bytes for one transfer does not pay; see shunt_register()",
 			MIN_PINNED_BYTES);
-	return registry_pin_apart(context, device, buffer, &lease->mr);
+	error = registry_pin_apart(context, device, buffer, &lease->mr);
+	return error == -ENOTSUP ? -EIO : error;
 }
 
 void lease_put(struct shunt_context *context, const struct device *device, struct lease *lease)

@@ -69,7 +69,10 @@ int registry_pin_apart(struct shunt_context *context, const struct device *devic
 /* Only in memory whose registration is kept. Returns false elsewhere. */
 bool lease_get_kept(struct shunt_context *context, const struct device *device,
 		    const struct buffer *buffer, struct lease *lease);
-/* Fails, and says why, if the buffer cannot be registered or is not worth it. */
+/*
+ * Fails, and says why: with -ENOTSUP if the device takes no such memory or it is not worth it, and
+ * with another error if the device has refused it.
+ */
 int lease_get(struct shunt_context *context, const struct device *device,
 	      const struct buffer *buffer, struct lease *lease);
 void lease_put(struct shunt_context *context, const struct device *device, struct lease *lease);

@@ -128,6 +128,38 @@ static void nic_that_reaches_nobody_gives_way_to_tcp(void **state)
 	pair_close(&pair);
 }
 
+static void a_cut_fabric_is_not_reported_as_the_death_of_the_peer(void **state)
+{
+	struct pair *pair = *state;
+	struct shunt_request *recv = start_recv(&pair->a, NULL, 0, 1);
+	int result;
+
+	pair_settle(pair);
+	nic->is_unplugged = true;
+	assert_ok(finish(start_send(&pair->a, NULL, 0, 1)));
+	nic->is_out_of_retries = true;
+	result = finish(recv);
+	nic->is_unplugged = nic->is_out_of_retries = false;
+	assert_result(result, -EHOSTUNREACH);
+	assert_error_names("got no answer");
+}
+
+static void naming_only_a_nic_is_blamed_for_the_lack_of_a_link(void **state)
+{
+	struct shunt_context_attr attr = { .nics = "fakenic0" };
+	struct shunt_address address;
+	struct end here, gone;
+
+	end_open(&here, &attr);
+	end_open(&gone, &attr);
+	address = gone.address;
+	end_close(&gone);
+	assert_result(shunt_connect(here.worker, &address, sizeof(address), &here.peer),
+		      -ECONNREFUSED);
+	assert_error_names("names no network interface");
+	end_close(&here);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -135,6 +167,8 @@ int main(int argc, char **argv)
 		cmocka_unit_test(nic_without_an_srq_or_inline_data_carries_all_sizes),
 		cmocka_unit_test(idle_peers_pin_little_and_give_their_share_to_a_busy_one),
 		cmocka_unit_test(nic_that_reaches_nobody_gives_way_to_tcp),
+		pair_test(a_cut_fabric_is_not_reported_as_the_death_of_the_peer),
+		cmocka_unit_test(naming_only_a_nic_is_blamed_for_the_lack_of_a_link),
 	};
 
 	nic = fakenic_choose();
