@@ -15,6 +15,6 @@ rerun_fakenic = $(ON_FAKENIC) $(filter-out %-idle %-nic %-sandbox,$(transport_TE
 # On Soft-RoCE. The sandboxes, which take away only what shm uses, are left to a long run.
 ON_RXE += cancel connect death flow hostile manners matching memlock registration sleep transfers \
 	$(if $(SHUNT_TEST_LONG),sandbox)
-GUEST_PARTS += transport_on_rxe
-guest_part_transport_on_rxe = SHUNT_PLUGINS=ibverbs SHUNT_TEST_NICS=rxe0 tests/vm/on-one-cpu \
+RXE_PARTS += transport_on_rxe
+guest_part_transport_on_rxe = SHUNT_PLUGINS=ibverbs SHUNT_TEST_NICS=rxe0 \
 	tests/vm/as-user tests/run $(VM_TEST_LIMIT) $(ON_RXE:%=$(O)/tests/transport-%)

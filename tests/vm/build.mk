@@ -23,19 +23,26 @@ guest_part_loop = SHUNT_PLUGINS=loop tests/vm/as-user tests/run $(VM_TEST_LIMIT)
 guest_part_broker = TEST_JOBS=1 tests/run $(VM_TEST_LIMIT) $(guest_TESTS)
 # The broker's tests change the kernel's settings, one of them for good.
 GUEST_ORDER = $(filter-out broker,$(GUEST_PARTS)) $(filter broker,$(GUEST_PARTS))
-GUEST_SCRIPT = failed=0; $(foreach part,$(GUEST_ORDER), \
+# $(call guest_script,NAMES)
+guest_script = failed=0; $(foreach part,$(1), \
 	echo "== Linux $$(uname -r): $(part)"; $(guest_part_$(part)) || failed=1;) exit $$failed
 
-VM_CHECKS += $(KERNELS:%=check-vm-%) check-vm-runner
+VM_CHECKS += $(KERNELS:%=check-vm-%) $(KERNELS:%=check-rxe-%) check-vm-runner
 
 .PHONY: check-vm check-vm-runner guest-programs test-drivers vm-prefix \
-	$(foreach target,check-vm drivers guest-drivers,$(target)-6.1 $(target)-6.12)
+	$(foreach target,check-vm check-rxe drivers guest-drivers,$(target)-6.1 $(target)-6.12)
 
 check-vm:
 	+@$(SIDE_BY_SIDE) $(VM_CHECKS)
 
 check-vm-6.1 check-vm-6.12: check-vm-%: guest-drivers-%
-	@O=$(O) tests/vm/run --kernel $* --timeout $(VM_LIMIT) -- '$(GUEST_SCRIPT)'
+	@O=$(O) tests/vm/run --kernel $* --timeout $(VM_LIMIT) -- \
+		'$(call guest_script,$(GUEST_ORDER))'
+
+# Another boot runs those in RXE_PARTS.
+check-rxe-6.1 check-rxe-6.12: check-rxe-%: guest-programs modules-%
+	@O=$(O) tests/vm/run --kernel $* --timeout $(VM_LIMIT) --one-cpu -- \
+		'$(call guest_script,$(RXE_PARTS))'
 
 check-vm-runner: drivers-$(lastword $(KERNELS))
 	@O=$(O) tests/vm/selftest $(lastword $(KERNELS))
