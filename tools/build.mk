@@ -11,7 +11,10 @@ $(O)/obj/tools/perftest/buffers.o: SHUNT_CFLAGS += -ftree-vectorize
 $(TOOLS): $(O)/bin/shunt_%: $$(call objects,$$(wildcard tools/$$*/*.c tools/common/*.c)) $(LIBSHUNT)
 	$(call quiet,LINK) $(LINK) $(filter %.o,$^) $(LINK_LIBSHUNT) -ldl -o $@
 
-all: $(TOOLS)
+$(O)/bench/event_cost: $(call objects,tools/bench/event_cost.c) $(LIBSHUNT)
+	$(call quiet,LINK) $(LINK) $< $(LINK_LIBSHUNT) -o $@
+
+all: $(TOOLS) $(O)/bench/event_cost
 
 .PHONY: bench bench-gpu demo
 

@@ -8,9 +8,12 @@
 
 #define PAIR "SHUNT_PLUGINS=shm " PERFTEST " --pair"
 #define NR_TESTS (sizeof(test_names) / sizeof(test_names[0]))
+#define NR_TRANSPORT_TESTS 8
 
+/* Those on the transport come first. */
 static const char *const test_names[] = {
-	"tag_lat", "tag_bw", "send_lat", "send_bw", "write_lat", "write_bw", "read_lat", "read_bw",
+	"tag_lat", "tag_bw",   "put_lat", "put_bw",    "get_lat",  "get_bw",   "am_lat",
+	"am_bw",   "send_lat", "send_bw", "write_lat", "write_bw", "read_lat", "read_bw",
 };
 
 static struct program program;
@@ -72,20 +75,18 @@ static void every_test_verifies_shunt_memory(void **state)
 	verify_every_test("shunt");
 }
 
-static void tag_tests_verify_cuda_memory(void **state)
+static void transport_tests_verify_cuda_memory(void **state)
 {
-	static const char *const tests[] = { "tag_lat", "tag_bw" };
-
-	for (size_t i = 0; i < 2; i++) {
-		const char *line = program.out.text;
+	for (size_t i = 0; i < NR_TRANSPORT_TESTS; i++) {
+		const char *line = program.out.text, *test = test_names[i];
 
 		program_run(&program, 0,
 			    WITH_GPUS PAIR
 			    " -t %s -s 8,1M -n 11 -w 2 -m cuda -g 0,%zu --verify --json",
-			    build_folder(), tests[i], i);
+			    build_folder(), test, i % 2);
 		assert_json(line, "memory", "\"cuda\"");
 		assert_json(line, "verified", "true");
-		check_line(check_line(line, tests[i], 8, 11), tests[i], TEST_MIB, 11);
+		check_line(check_line(line, test, 8, 11), test, TEST_MIB, 11);
 	}
 	program_run(&program, 1, WITH_GPUS PAIR " -t tag_lat -m cuda -g 0,7", build_folder());
 	assert_says(program.err, "the server failed: there is no GPU 7");
@@ -262,7 +263,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(batches_are_verified_and_their_posting_is_timed),
 		cmocka_unit_test(every_test_verifies_malloc_memory),
 		cmocka_unit_test(every_test_verifies_shunt_memory),
-		cmocka_unit_test(tag_tests_verify_cuda_memory),
+		cmocka_unit_test(transport_tests_verify_cuda_memory),
 		cmocka_unit_test(every_test_verifies_on_tcp),
 		cmocka_unit_test(an_idle_peer_holds_at_most_128_kib),
 		cmocka_unit_test(only_verify_claims_verification),

@@ -11,6 +11,7 @@ from statistics import median
 
 import gpu
 import rows
+import tracing
 from compare import LINE, Entrant, compare, fastest, print_columns, show, verdict
 from contenders import KIB, BenchError, Shunt, Ucx
 
@@ -81,6 +82,13 @@ def bench_touched(options, shunt, repeats):
     return bool(chosen)
 
 
+def bench_tracing(options, repeats):
+    chosen = [label for label in tracing.ROWS if is_selected(options, "trace", label)]
+    if chosen:
+        tracing.compare_with_clock(options.tools, chosen, repeats)
+    return bool(chosen)
+
+
 def bench_host(options):
     """Returns whether any row was selected, as each of its parts does."""
     shunt = Shunt(options.tools, options.cpus, "shm")
@@ -88,6 +96,7 @@ def bench_host(options):
     print_heading(shunt, cpu_name(), repeats)
     return any([*(bench_plugin(options, plugin, repeats) for plugin in rows.HOST_ROWS),
                 bench_idle(options, shunt, repeats),
+                bench_tracing(options, repeats),
                 bench_touched(options, shunt, min(repeats, 3))])
 
 

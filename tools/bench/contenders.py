@@ -15,6 +15,8 @@ SERVER_START_S = 20
 KIB = 1 << 10
 MIB = 1 << 20
 UCX_WINDOWS = (1, 8, 32, 256)
+# Under our names, ucx_perftest would test a bare device, as shunt_perftest's verbs tests do.
+UCX_TESTS = {"put_lat": "ucp_put_lat", "am_lat": "ucp_am_lat"}
 
 HOW_TO_GET_UCX = """\
 The targets are set against UCX 1.22. To get it, with no need for root:
@@ -129,8 +131,9 @@ class Ucx:
 
     def measure(self, job, flags=()):
         environment = self.environment
-        both = [self.program, "-p", str(free_port()), "-t", job.test, "-s", str(job.size),
-                "-n", str(job.iters), "-m", "cuda" if job.memory == "cuda" else "host", *flags]
+        both = [self.program, "-p", str(free_port()), "-t", UCX_TESTS.get(job.test, job.test),
+                "-s", str(job.size), "-n", str(job.iters),
+                "-m", "cuda" if job.memory == "cuda" else "host", *flags]
         with subprocess.Popen([*both, "-c", str(self.cpus[1])], env=environment, text=True,
                               stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as server:
             try:

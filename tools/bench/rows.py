@@ -45,6 +45,8 @@ HOST_ROWS = {
         Row(Job("tag_bw", MIB, 3000), bandwidth(1.5, "1 MiB bandwidth")),
         Row(Job("tag_bw", 64 * MIB, 40), bandwidth(1.3, "64 MiB bandwidth")),
         Row(Job("tag_bw", MIB, 3000, "shunt"), bandwidth(3, "1 MiB bandwidth, from shunt_alloc")),
+        Row(Job("put_lat", 8, 1_000_000, "shunt"), latency(1.05, "8 B put latency")),
+        Row(Job("am_lat", 8, 1_000_000, "shunt"), latency(0.9, "8 B active message latency")),
     ],
     "tcp": [
         Row(Job("tag_lat", 8, 30_000), latency(1)),

@@ -3,16 +3,13 @@
 #include <shunt/batch.h>
 #include <stdlib.h>
 
-#include "control.h"
-#include "transport_link.h"
+#include "rma_link.h"
 
 /* Few enough that each is handed to a GPU inside its call, and so counts in the time to post. */
 #define MAX_PENDING 4
 
 /* For the size that is being measured. */
 static struct {
-	struct shunt_window *window;
-	struct shunt_remote *remote;
 	struct shunt_layout *layout;
 	uint32_t *orders[2];
 	struct shunt_batch batch;
@@ -35,15 +32,9 @@ static uint32_t *shuffled(uint32_t count, unsigned int seed)
 
 static void attach(const struct run *run)
 {
-	const struct transport_link *link = run->link;
 	struct shunt_dimension row = { run->size / run->plan->block, run->plan->block };
-	struct shunt_key ours, theirs;
 
-	must(shunt_window_create(link->worker, run->in.start, run->in.length, NULL, &blocks.window),
-	     "create a window");
-	must(shunt_window_key(blocks.window, &ours), "get the window's key");
-	control_exchange(&ours, &theirs, sizeof(ours));
-	must(shunt_remote_open(link->peer, &theirs, sizeof(theirs), &blocks.remote), "open a key");
+	rma_attach(run);
 	must(shunt_layout_create_strided(row.stride, &row, 1, &blocks.layout), "create a layout");
 	/* A message that is to be read must arrive as it left. */
 	blocks.orders[0] = shuffled(row.count, 1);
@@ -56,36 +47,31 @@ static void attach(const struct run *run)
 
 static void detach(const struct run *run)
 {
-	shunt_remote_close(blocks.remote);
-	must(shunt_window_destroy(blocks.window, run->plan->timeout_ms), "destroy the window");
+	rma_detach(run);
 	shunt_layout_destroy(blocks.layout);
 	free(blocks.orders[0]);
 	free(blocks.orders[1]);
 }
 
-static void finish(struct transport_link *link, uint32_t slot)
-{
-	must(shunt_wait(&link->requests[slot], link->timeout_ms, NULL), "put a batch");
-}
-
 static void put_batches(const struct run *run)
 {
 	uint32_t slot = 0, window = run->window < MAX_PENDING ? run->window : MAX_PENDING;
+	struct shunt_remote *remote = ((struct rma_link *)run->link)->in.theirs;
 	struct transport_link *link = run->link;
 
 	stopwatch_start(run->watch);
 	for (uint64_t message = run->first; message < run->last; message++) {
 		uint64_t began;
 
-		finish(link, slot);
+		transport_finish(link, slot, "put a batch");
 		buffer_produce(&run->out, 0, message);
 		began = now_ns();
-		must(shunt_put_batch(blocks.remote, 0, run->out.start, run->size, &blocks.batch,
-				     NULL, &link->requests[slot]),
+		must(shunt_put_batch(remote, 0, run->out.start, run->size, &blocks.batch, NULL,
+				     &link->requests[slot]),
 		     "put a batch");
 		run->watch->posting_ns += now_ns() - began;
 		if (run->plan->data != DATA_IGNORED) {
-			finish(link, slot);
+			transport_finish(link, slot, "put a batch");
 			transport_signal(link);
 			transport_await_signal(link);
 		}
@@ -93,7 +79,7 @@ static void put_batches(const struct run *run)
 		stopwatch_tick(run->watch);
 	}
 	for (slot = 0; slot < window; slot++)
-		finish(link, slot);
+		transport_finish(link, slot, "put a batch");
 	stopwatch_stop(run->watch);
 	transport_signal(link);
 }
@@ -109,15 +95,6 @@ static void take_batches(const struct run *run)
 	transport_await_signal(run->link);
 }
 
-static void describe(const struct run *run, struct route *route)
-{
-	struct shunt_remote_info info = { .size = sizeof(info) };
-
-	transport_layer.describe(run, route);
-	must(shunt_remote_query(blocks.remote, run->out.start, run->size, &info), "query the path");
-	route->protocol = shunt_protocol_name(info.protocol);
-}
-
 static const char *objection(const struct plan *plan)
 {
 	for (uint32_t i = 0; i < plan->nr_sizes; i++)
@@ -127,29 +104,14 @@ static const char *objection(const struct plan *plan)
 	return transport_objection(plan);
 }
 
-static void *open_link(const struct run *run)
-{
-	return transport_layer.open(run);
-}
-
-static void close_link(void *link)
-{
-	transport_layer.close(link);
-}
-
-static void make_progress(void *link)
-{
-	transport_layer.progress(link);
-}
-
 static const struct layer batch_layer = {
 	.needs_context = true,
-	.open = open_link,
-	.close = close_link,
+	.open = rma_open,
+	.close = transport_close,
 	.attach = attach,
 	.detach = detach,
-	.progress = make_progress,
-	.describe = describe,
+	.progress = transport_progress,
+	.describe = rma_describe,
 };
 
 const struct test batch_bw = {

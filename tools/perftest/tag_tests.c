@@ -2,23 +2,16 @@
 /* The loops of tag_lat and tag_bw. */
 #include <inttypes.h>
 
-#include "control.h"
 #include "transport_link.h"
 
 #define DATA_TAG 0x5eed
-
-static inline void finish_send(struct transport_link *link, uint32_t slot)
-{
-	if (link->requests[slot])
-		must(shunt_wait(&link->requests[slot], link->timeout_ms, NULL), "send");
-}
 
 /* Waits for the slot to be free, then sends from it. */
 static inline void start_send(const struct run *run, uint32_t slot, uint64_t message)
 {
 	struct transport_link *link = run->link;
 
-	finish_send(link, slot);
+	transport_finish(link, slot, "send");
 	buffer_produce(&run->out, slot, message);
 	must(shunt_tag_send(link->peer, buffer_slot(&run->out, slot), run->size, DATA_TAG, NULL,
 			    &link->requests[slot]),
@@ -69,7 +62,7 @@ static void ping(const struct run *run)
 		receive(run, message);
 		stopwatch_tick(run->watch);
 	}
-	finish_send(run->link, 0);
+	transport_finish(run->link, 0, "send");
 	stopwatch_stop(run->watch);
 }
 
@@ -81,22 +74,14 @@ static void pong(const struct run *run)
 		start_send(run, 0, message);
 		stopwatch_tick(run->watch);
 	}
-	finish_send(run->link, 0);
+	transport_finish(run->link, 0, "send");
 }
 
 static void send_stream(const struct run *run)
 {
-	uint32_t slot = 0;
-
 	transport_await_signal(run->link);
 	stopwatch_start(run->watch);
-	for (uint64_t message = run->first; message < run->last; message++) {
-		start_send(run, slot, message);
-		slot = next_slot(slot, run->window);
-		stopwatch_tick(run->watch);
-	}
-	for (slot = 0; slot < run->window; slot++)
-		finish_send(run->link, slot);
+	transport_stream(run, start_send, run->first, run->last, "send");
 	transport_await_signal(run->link);
 	stopwatch_stop(run->watch);
 }

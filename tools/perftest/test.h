@@ -73,7 +73,7 @@ struct test {
 /* Ends with NULL. */
 extern const struct test *const tests[];
 
-extern const struct test tag_lat, tag_bw, batch_bw;
+extern const struct test tag_lat, tag_bw, batch_bw, put_lat, put_bw, get_lat, get_bw, am_lat, am_bw;
 extern const struct test send_lat, send_bw, write_lat, write_bw, read_lat, read_bw;
 
 const struct test *test_find(const char *name);
@@ -81,6 +81,29 @@ const struct test *test_find(const char *name);
 static inline uint32_t next_slot(uint32_t slot, uint32_t window)
 {
 	return slot + 1 == window ? 0 : slot + 1;
+}
+
+/*
+ * The target does not see one-sided work. If it is to write or read every message, the ends take
+ * turns with the slots, a batch at a time; otherwise the whole loop is one batch.
+ */
+static inline uint64_t batch_end(const struct run *run, uint64_t first)
+{
+	if (run->plan->data == DATA_IGNORED || run->last - first < run->window)
+		return run->last;
+	return first + run->window;
+}
+
+static inline void produce_batch(const struct run *run, uint64_t first)
+{
+	for (uint32_t slot = 0; slot < run->window && first + slot < run->last; slot++)
+		buffer_produce(&run->out, slot, first + slot);
+}
+
+static inline void consume_batch(const struct run *run, uint64_t first)
+{
+	for (uint32_t slot = 0; slot < run->window && first + slot < run->last; slot++)
+		buffer_consume(&run->in, slot, first + slot);
 }
 
 #endif

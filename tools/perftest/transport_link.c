@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "control.h"
 #include "idle_peers.h"
 
 #define SIGNAL_TAG 0
@@ -18,14 +17,24 @@ void transport_signal(const struct transport_link *link)
 	must(shunt_wait(&request, link->timeout_ms, NULL), "send");
 }
 
-void transport_await_signal(const struct transport_link *link)
+static void await_signal(const struct transport_link *link, int timeout_ms)
 {
 	struct shunt_request *request;
 
 	must(shunt_tag_recv(link->worker, link->peer, NULL, 0, SIGNAL_TAG, SHUNT_TAG_EXACT, NULL,
 			    &request),
 	     "receive");
-	must(shunt_wait(&request, link->timeout_ms, NULL), "receive");
+	must(shunt_wait(&request, timeout_ms, NULL), "receive");
+}
+
+void transport_await_signal(const struct transport_link *link)
+{
+	await_signal(link, link->timeout_ms);
+}
+
+void transport_serve_until_signal(const struct transport_link *link)
+{
+	await_signal(link, SHUNT_FOREVER);
 }
 
 const char *transport_objection(const struct plan *plan)
@@ -33,9 +42,9 @@ const char *transport_objection(const struct plan *plan)
 	return plan->device[0] ? "takes no -d: the transport chooses, among SHUNT_PLUGINS" : NULL;
 }
 
-static void *link_open(const struct run *run)
+void *transport_open(const struct run *run, size_t size)
 {
-	struct transport_link *link = calloc(1, sizeof(*link));
+	struct transport_link *link = calloc(1, size);
 	struct shunt_address ours, theirs;
 
 	if (!link)
@@ -51,7 +60,12 @@ static void *link_open(const struct run *run)
 	return link;
 }
 
-static void link_close(void *opaque)
+static void *link_open(const struct run *run)
+{
+	return transport_open(run, sizeof(struct transport_link));
+}
+
+void transport_close(void *opaque)
 {
 	struct transport_link *link = opaque;
 
@@ -59,7 +73,7 @@ static void link_close(void *opaque)
 	free(link);
 }
 
-static void link_progress(void *opaque)
+void transport_progress(void *opaque)
 {
 	struct transport_link *link = opaque;
 
@@ -81,7 +95,7 @@ static void link_describe(const struct run *run, struct route *route)
 const struct layer transport_layer = {
 	.needs_context = true,
 	.open = link_open,
-	.close = link_close,
-	.progress = link_progress,
+	.close = transport_close,
+	.progress = transport_progress,
 	.describe = link_describe,
 };

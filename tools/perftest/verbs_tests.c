@@ -120,17 +120,6 @@ static void receive_stream(const struct run *run)
 	verbs_signal(run->link);
 }
 
-/*
- * The target does not see one-sided work. If it is to write or read every message, the ends take
- * turns with the slots, a batch at a time; otherwise the whole loop is one batch.
- */
-static uint64_t batch_end(const struct run *run, uint64_t first)
-{
-	if (run->plan->data == DATA_IGNORED || run->last - first < run->window)
-		return run->last;
-	return first + run->window;
-}
-
 static void write_stream(const struct run *run)
 {
 	verbs_await_signal(run->link);
@@ -148,8 +137,7 @@ static void serve_writes(const struct run *run)
 	verbs_signal(run->link);
 	for (uint64_t first = run->first; first < run->last; first = batch_end(run, first)) {
 		verbs_serve_until_signal(run->link);
-		for (uint32_t slot = 0; slot < run->window && first + slot < run->last; slot++)
-			buffer_consume(&run->in, slot, first + slot);
+		consume_batch(run, first);
 		verbs_signal(run->link);
 	}
 }
@@ -170,8 +158,7 @@ static void read_stream(const struct run *run)
 static void serve_reads(const struct run *run)
 {
 	for (uint64_t first = run->first; first < run->last; first = batch_end(run, first)) {
-		for (uint32_t slot = 0; slot < run->window && first + slot < run->last; slot++)
-			buffer_produce(&run->out, slot, first + slot);
+		produce_batch(run, first);
 		verbs_signal(run->link);
 		verbs_serve_until_signal(run->link);
 	}
