@@ -111,7 +111,8 @@ struct shunt_stat_operation {
 	uint32_t flags;
 	/* `peer` is 0 for any. */
 	uint64_t worker, peer;
-	/* To within a scheduler tick. */
+	/* To within a scheduler tick; that of a receive may count from the worker's last progress.
+	 */
 	uint64_t age_ns;
 	uint64_t bytes;
 	uint64_t tag, mask, handler, offset, value;

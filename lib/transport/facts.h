@@ -122,6 +122,8 @@ struct worker_facts {
 	/* 0 until the worker is ready. */
 	uint64_t number;
 	uint64_t progressed_at, waiting_since;
+	/* When it last made progress, or timed a request. */
+	uint64_t seen_at;
 	unsigned int nr_waiting;
 	/* The last to start. */
 	uint32_t handler;

@@ -311,7 +311,7 @@ void observe_worker_ready(struct shunt_worker *worker, bool has_thread)
 	static uint64_t nr_workers;
 
 	worker->facts.has_thread = has_thread;
-	worker->facts.progressed_at = clock_coarse_ns();
+	observe_progress(worker, clock_coarse_ns());
 	worker->facts.number = __atomic_add_fetch(&nr_workers, 1, __ATOMIC_RELAXED);
 	trace(&type, worker->facts.number, worker->listener.address.id);
 }
@@ -390,7 +390,7 @@ void observe_wait_end(struct shunt_worker *worker, bool is_done)
 	static const struct trace_type type = { "wait", TRACE_END, { NUMBER("timed_out") } };
 
 	worker->facts.nr_waiting--;
-	worker->facts.progressed_at = clock_coarse_ns();
+	observe_progress(worker, clock_coarse_ns());
 	trace(&type, !is_done);
 }
 

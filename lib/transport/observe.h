@@ -37,11 +37,24 @@ static __force_inline void observe_done(struct shunt_peer *peer, enum op_kind ki
 		trace_done(peer, kind, protocol, bytes, detail);
 }
 
+static __force_inline void observe_progress(struct shunt_worker *worker, uint64_t now)
+{
+	worker->facts.progressed_at = now;
+	worker->facts.seen_at = now;
+}
+
+/* observe_posted() while no trace is open, with the time at which the worker was last seen. */
+static __force_inline void observe_posted_untimed(struct shunt_request *request, enum op_kind kind)
+{
+	request->observed_as = kind;
+	request->posted_at = request->worker->facts.seen_at;
+}
+
 /* Once a new request says what it is, and before it can complete. */
 static __force_inline void observe_posted(struct shunt_request *request, enum op_kind kind)
 {
-	request->observed_as = kind;
-	request->posted_at = clock_coarse_ns();
+	request->worker->facts.seen_at = clock_coarse_ns();
+	observe_posted_untimed(request, kind);
 	if (tracing())
 		trace_posted(request);
 }

@@ -196,6 +196,13 @@ static __noinline int recv_slowly(struct shunt_worker *worker, struct shunt_peer
 	return 0;
 }
 
+static __noinline int post_observed(struct shunt_worker *worker, struct shunt_request *request)
+{
+	observe_posted(request, OP_RECEIVE);
+	posted_add(&worker->matcher, request);
+	return 0;
+}
+
 int shunt_tag_recv(struct shunt_worker *worker, struct shunt_peer *peer, void *buffer,
 		   size_t length, uint64_t tag, uint64_t mask, const struct shunt_op_attr *attr,
 		   struct shunt_request **handle)
@@ -211,7 +218,10 @@ int shunt_tag_recv(struct shunt_worker *worker, struct shunt_peer *peer, void *b
 	describe_recv(request, peer, buffer, length, tag, mask);
 	request->is_special = false;
 	*handle = request;
-	observe_posted(request, OP_RECEIVE);
+	/* In a stream of receives, even the coarse clock would cost a good part of each. */
+	if (unlikely(list_empty(&worker->matcher.fresh) || tracing()))
+		return post_observed(worker, request);
+	observe_posted_untimed(request, OP_RECEIVE);
 	posted_add(&worker->matcher, request);
 	return 0;
 }

@@ -38,7 +38,7 @@ void worker_handle_events(struct shunt_worker *worker)
 		worker->last_tick = 0;
 	} else if (worker->last_tick != clock_coarse_ns()) {
 		worker->last_tick = clock_coarse_ns();
-		worker->facts.progressed_at = worker->last_tick;
+		observe_progress(worker, worker->last_tick);
 		listener_expire(&worker->listener);
 		exports_drop_stale(worker);
 		registry_sweep(worker->context);

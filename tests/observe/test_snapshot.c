@@ -101,10 +101,12 @@ static void keeps_the_oldest_of_many(void **state)
 
 	start_recv(&pair->b, in, 8, 1);
 	test_sleep_us(50000);
+	pair_settle(pair);
 	assert_ok(shunt_cancel(reused));
 	assert_result(finish(reused), -ECANCELED);
 	start_recv(&pair->b, in, 8, 2);
 	test_sleep_us(50000);
+	pair_settle(pair);
 	for (size_t i = 2; i < count; i++)
 		start_recv(&pair->b, in, 8, 3);
 	assert_ok(shunt_snapshot_create(getpid(), &attr, &snapshot));
