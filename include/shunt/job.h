@@ -2,7 +2,8 @@
 /*
  * Jobs: workers that a launcher has started together, known by their ranks.
  *
- * A job belongs to the thread that has its worker. Leave it before you destroy the worker.
+ * A job belongs to the thread that has its worker, or is shared as that is. Leave it once nothing
+ * else uses it, and before you destroy the worker.
  */
 #ifndef SHUNT_JOB_H
 #define SHUNT_JOB_H
@@ -54,6 +55,10 @@ SHUNT_API int shunt_job_leave(struct shunt_job *job, int timeout_ms);
 /* The caller's rank, from 0, and the number of ranks. */
 SHUNT_API int shunt_job_rank(const struct shunt_job *job);
 SHUNT_API int shunt_job_size(const struct shunt_job *job);
+
+/* A rank's host. Hosts are told apart by name, and numbered from 0 in order of their lowest ranks.
+ */
+SHUNT_API int shunt_job_host(const struct shunt_job *job, int rank);
 
 /*
  * The peer of any rank, the caller's too. The first call does as shunt_connect(), and later ones

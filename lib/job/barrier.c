@@ -12,9 +12,7 @@
 
 #include "job/job.h"
 #include "job/rank_set.h"
-#include "transport/observe.h"
 
-#define MAX_CHILDREN 16
 /* Between two notes that are not the last. */
 #define NOTE_INTERVAL_NS (50 * NS_PER_MS)
 
@@ -34,37 +32,20 @@ struct edge {
 };
 
 struct barrier {
-	struct edge edges[MAX_CHILDREN + 1];
+	struct edge edges[MAX_NEIGHBOURS];
 	int nr_edges;
 	uint64_t tag;
 	/* Why the first neighbour was lost. */
 	char cause[ERROR_TEXT_BYTES];
 };
 
-static int add_edge(struct shunt_job *job, int rank)
-{
-	struct edge *edge = &job->barrier->edges[job->barrier->nr_edges++];
-	int error = shunt_connect(job->control, &job->cards[rank].control, SHUNT_ADDRESS_BYTES,
-				  &edge->peer);
-
-	edge->rank = rank;
-	if (!error)
-		observe_peer_rank(edge->peer, rank);
-	return error ? fail(error, "cannot reach rank %d: %s", rank, shunt_last_error()) : 0;
-}
-
 int barrier_create(struct shunt_job *job)
 {
-	int first_child = job->rank * MAX_CHILDREN + 1, error = 0;
-
 	job->barrier = calloc(1, sizeof(*job->barrier));
 	if (!job->barrier)
 		return fail(-ENOMEM, "no memory for a job");
-	if (job->rank)
-		error = add_edge(job, (job->rank - 1) / MAX_CHILDREN);
-	for (int i = 0; !error && i < MAX_CHILDREN && first_child + i < job->size; i++)
-		error = add_edge(job, first_child + i);
-	return error;
+	job->barrier->nr_edges = job->nr_neighbours;
+	return 0;
 }
 
 static void lose(struct barrier *barrier, struct edge *edge)
@@ -159,14 +140,16 @@ static int conclude(const struct shunt_job *job, const char *verb, const struct 
 	return 0;
 }
 
-int barrier_pass(struct shunt_job *job, enum barrier_purpose purpose)
+int barrier_pass(struct shunt_job *job, enum job_tag tag)
 {
 	struct barrier *barrier = job->barrier;
 	struct edge *end = barrier->edges + barrier->nr_edges;
 
-	barrier->tag = purpose;
+	barrier->tag = tag;
 	for (struct edge *edge = barrier->edges; edge < end; edge++) {
-		*edge = (struct edge){ .rank = edge->rank, .peer = edge->peer };
+		const struct neighbour *neighbour = &job->neighbours[edge - barrier->edges];
+
+		*edge = (struct edge){ .rank = neighbour->rank, .peer = neighbour->peer };
 		rank_set_add(&edge->heard.missing, edge->rank);
 	}
 	for (;;) {
@@ -182,8 +165,7 @@ int barrier_pass(struct shunt_job *job, enum barrier_purpose purpose)
 				rank_set_add(&unfinished, edge->rank);
 		}
 		if (!unfinished.count || now >= job->deadline)
-			return conclude(job, purpose == BARRIER_JOIN ? "join" : "leave",
-					&unfinished);
+			return conclude(job, tag == TAG_JOIN ? "join" : "leave", &unfinished);
 		job_sleep(job, -1, 0, until);
 	}
 }

@@ -2,14 +2,28 @@
 /* The job API: joining, ranks and their peers, and leaving. */
 #include "job/job.h"
 
+#include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "transport/observe.h"
-#include "transport/worker.h"
+#include "transport/threads.h"
 #include "util/settings.h"
+#include "util/siphash.h"
+
+#define SHARED_NAP_NS NS_PER_MS
+
+static uint64_t hash_of_host(void)
+{
+	static const uint8_t key[SIPHASH_KEY_BYTES];
+	char name[HOST_NAME_MAX + 1] = "";
+
+	gethostname(name, sizeof(name) - 1);
+	return siphash(key, name, strlen(name));
+}
 
 int job_place(struct shunt_job *job, int rank, int size)
 {
@@ -25,6 +39,7 @@ int job_place(struct shunt_job *job, int rank, int size)
 	own = &job->cards[rank];
 	own->rank = rank;
 	own->size = size;
+	own->host = hash_of_host();
 	error = shunt_worker_address(job->worker, &own->worker);
 	if (error || size == 1)
 		return error;
@@ -68,7 +83,8 @@ int job_assemble(struct shunt_job *job)
 		error = enrol(job, rank);
 	if (error || job->size == 1)
 		return error;
-	return barrier_create(job) ?: barrier_pass(job, BARRIER_JOIN);
+	error = tree_create(job) ?: barrier_create(job);
+	return error ?: barrier_pass(job, TAG_JOIN) ?: time_line_agree(job);
 }
 
 /* What happens on the user's worker is still news to the user's next wait. */
@@ -86,14 +102,30 @@ bool job_sleep(struct shunt_job *job, int fd, short events, uint64_t until)
 {
 	struct pollfd fds[] = {
 		{ .fd = fd, .events = events },
-		{ .fd = shunt_worker_fd(job->worker), .events = POLLIN },
 		{ .fd = shunt_worker_fd(job->control), .events = POLLIN },
+		{ .fd = -1, .events = POLLIN },
 	};
-	bool may_sleep = arm_quietly(job->worker);
+	const struct sharing *sharing = job->worker->sharing;
+	bool may_sleep = true;
 
+	if (!sharing) {
+		fds[2].fd = shunt_worker_fd(job->worker);
+		may_sleep = arm_quietly(job->worker);
+	} else if (!sharing_has_thread(sharing)) {
+		/* The descriptor may be another thread's. */
+		may_sleep = shunt_progress(job->worker) <= 0;
+		until = min_u64(until, clock_ns() + SHARED_NAP_NS);
+	}
 	may_sleep &= !shunt_worker_arm(job->control);
 	poll(fds, ARRAY_SIZE(fds), may_sleep ? deadline_timeout_ms(clock_ns(), until) : 0);
 	return fds[0].revents;
+}
+
+static int check_may_wait(struct shunt_worker *worker)
+{
+	guard_worker(worker);
+
+	return worker_check_may_wait(worker);
 }
 
 static void begin_call(struct shunt_job *job, int timeout_ms)
@@ -141,7 +173,7 @@ int shunt_job_join(struct shunt_worker *worker, const struct shunt_job_attr *giv
 	struct shunt_job_attr attr;
 	struct shunt_job *job;
 	int error =
-		worker_check(worker) ?: sized_read(&attr, sizeof(attr), given, "shunt_job_attr");
+		check_may_wait(worker) ?: sized_read(&attr, sizeof(attr), given, "shunt_job_attr");
 
 	if (error)
 		return error;
@@ -170,12 +202,12 @@ static int job_check(const struct shunt_job *job)
 
 int shunt_job_leave(struct shunt_job *job, int timeout_ms)
 {
-	int error = job_check(job);
+	int error = job_check(job) ?: check_may_wait(job->worker);
 
 	if (error)
 		return error;
 	begin_call(job, timeout_ms);
-	return free_job(job, job->size > 1 ? barrier_pass(job, BARRIER_LEAVE) : 0);
+	return free_job(job, job->size > 1 ? barrier_pass(job, TAG_LEAVE) : 0);
 }
 
 int shunt_job_rank(const struct shunt_job *job)
@@ -188,16 +220,29 @@ int shunt_job_size(const struct shunt_job *job)
 	return job_check(job) ?: job->size;
 }
 
-int shunt_job_peer(struct shunt_job *job, int rank, struct shunt_peer **peer)
+static int check_rank(const struct shunt_job *job, int rank)
 {
 	int error = job_check(job);
+
+	if (!error && (rank < 0 || rank >= job->size))
+		return fail(-EINVAL, "there is no rank %d: the job has ranks 0 to %d", rank,
+			    job->size - 1);
+	return error;
+}
+
+int shunt_job_host(const struct shunt_job *job, int rank)
+{
+	return check_rank(job, rank) ?: job->members[rank].host;
+}
+
+int shunt_job_peer(struct shunt_job *job, int rank, struct shunt_peer **peer)
+{
+	guard_worker(job ? job->worker : NULL);
+	int error = check_rank(job, rank);
 	struct member *member;
 
 	if (error)
 		return error;
-	if (rank < 0 || rank >= job->size)
-		return fail(-EINVAL, "there is no rank %d: the job has ranks 0 to %d", rank,
-			    job->size - 1);
 	if (!peer)
 		return fail(-EINVAL, "the place for the peer is NULL");
 	member = &job->members[rank];
@@ -215,6 +260,7 @@ int shunt_job_peer(struct shunt_job *job, int rank, struct shunt_peer **peer)
 
 int shunt_job_rank_of(const struct shunt_job *job, const struct shunt_peer *peer)
 {
+	guard_worker(job ? job->worker : NULL);
 	int rank, error = job_check(job) ?: peer_check(peer);
 
 	if (error)

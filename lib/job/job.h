@@ -15,10 +15,21 @@
 
 #define JOB_MAX_RANKS (1 << 20)
 #define JOB_MAX_NAME 64
+#define TREE_FAN_OUT 16
+#define MAX_NEIGHBOURS (1 + 2 * TREE_FAN_OUT)
+
+/* Of messages between the job's own workers. */
+enum job_tag {
+	TAG_JOIN,
+	TAG_TIME,
+	TAG_LEAVE
+};
 
 /* What each rank tells all the others. */
 struct card {
 	uint32_t rank, size;
+	/* A hash of the host's name. */
+	uint64_t host;
 	struct shunt_address worker, control;
 };
 
@@ -28,6 +39,20 @@ struct member {
 	/* NULL before its first use. The serial tells whether it has been closed since. */
 	struct shunt_peer *peer;
 	uint32_t serial;
+	int host;
+	/* It is the lowest rank of its host. */
+	bool is_first;
+	struct hash_node by_host;
+};
+
+struct neighbour {
+	int rank;
+	/* A peer of job->control. */
+	struct shunt_peer *peer;
+};
+
+struct clock_reading {
+	uint64_t time_ns, correction_ns;
 };
 
 struct shunt_job {
@@ -38,7 +63,12 @@ struct shunt_job {
 	struct card *cards;
 	struct member *members;
 	struct hash_table by_id;
+	/* In the tree. Except on rank 0, the first is the parent. */
+	struct neighbour neighbours[MAX_NEIGHBOURS];
+	int nr_neighbours;
 	struct barrier *barrier;
+	/* Here, because a message that timed out is pending until job->control is destroyed. */
+	struct clock_reading reading;
 	/* Of the call in progress. */
 	int timeout_ms;
 	uint64_t deadline;
@@ -62,15 +92,19 @@ int launcher_join(struct shunt_job *job, const struct shunt_job_attr *attr);
 int pmix_join(struct shunt_job *job, const char *name);
 int torch_join(struct shunt_job *job, const struct shunt_job_attr *attr);
 
-/* barrier.c */
+/* tree.c */
 
-enum barrier_purpose {
-	BARRIER_JOIN,
-	BARRIER_LEAVE,
-};
+/* Numbers the hosts, and starts connecting to the neighbours. */
+int tree_create(struct shunt_job *job);
+
+/* time_line.c */
+
+int time_line_agree(struct shunt_job *job);
+
+/* barrier.c */
 
 /* job->barrier is from malloc(), and must outlive job->control. */
 int barrier_create(struct shunt_job *job);
-int barrier_pass(struct shunt_job *job, enum barrier_purpose purpose);
+int barrier_pass(struct shunt_job *job, enum job_tag tag);
 
 #endif

@@ -101,6 +101,11 @@ static void wake_follower(struct follower *follower)
 	sem_post(&follower->wake);
 }
 
+bool sharing_has_thread(const struct sharing *sharing)
+{
+	return sharing->has_thread;
+}
+
 bool sharing_is_driven(const struct sharing *sharing)
 {
 	return sharing->has_thread || sharing->nr_waiters;

@@ -15,6 +15,9 @@ int sharing_create(struct shunt_worker *worker, bool with_thread);
 /* Stops the progress thread. The worker is the caller's alone from then on. */
 void sharing_destroy(struct shunt_worker *worker);
 
+/* Needs no lock: it never changes. */
+bool sharing_has_thread(const struct sharing *sharing);
+
 /* Recursive, for the calls that a handler makes. */
 void sharing_lock(struct sharing *sharing);
 void sharing_unlock(struct sharing *sharing);

@@ -43,6 +43,9 @@ static struct sink *const sinks[] = { &program_sink, &setting_sink };
 static unsigned int nr_contexts;
 static struct trace_clock trace_clock;
 static uint32_t process;
+/* From the process's first job; the rank is -1 before that. */
+static int job_rank = -1;
+static int64_t job_correction_ns;
 /* Grows when the sinks change, so that each thread is named again. */
 static uint64_t edition;
 static pthread_t writer;
@@ -93,7 +96,7 @@ static void add_line(struct sink *sink, struct trace_thread *thread,
 		at = trace_json_thread(at, process, thread);
 	*named_in = edition;
 	at = trace_json_event(at, process, thread, event,
-			      max_u64(thread->last_ns, origin_ns) - origin_ns);
+			      max_u64(thread->last_ns + job_correction_ns, origin_ns) - origin_ns);
 	sink->used = at - sink->batch;
 	if (sink->used >= BATCH_BYTES)
 		write_batch(sink);
@@ -249,7 +252,7 @@ static int open_sink(struct sink *sink, const char *path, const struct shunt_tra
 		sink->nr_unwritten = 0;
 		sink->error = 0;
 		sink->nr_batched = 0;
-		sink->used = trace_json_process(sink->batch, process) - sink->batch;
+		sink->used = trace_json_process(sink->batch, process, job_rank) - sink->batch;
 	}
 	sinks_changed();
 	return error;
@@ -323,6 +326,35 @@ int shunt_trace_close(void)
 	return leave(close_sink(&program_sink));
 }
 
+void trace_set_place(int rank, int64_t correction_ns)
+{
+	enter();
+	if (job_rank >= 0) {
+		leave(0);
+		return;
+	}
+	job_rank = rank;
+	job_correction_ns = correction_ns;
+	for (size_t i = 0; i < ARRAY_SIZE(sinks); i++) {
+		struct sink *sink = sinks[i];
+
+		if (is_written(sink))
+			sink->used = trace_json_process(sink->batch + sink->used, process, rank) -
+				     sink->batch;
+	}
+	leave(0);
+}
+
+int64_t trace_correction_ns(void)
+{
+	int64_t correction_ns;
+
+	enter();
+	correction_ns = job_correction_ns;
+	leave(0);
+	return correction_ns;
+}
+
 /* NULL if the setting asks for no trace. It may be a switch, too. */
 static const char *path_in_setting(void)
 {
@@ -363,6 +395,7 @@ static void reset_in_child(void)
 	sem_init(&wake_writer, 0, 0);
 	nr_callers = 0;
 	nr_contexts = 0;
+	job_rank = -1;
 	is_running = false;
 	was_nudged = false;
 	program_sink.is_open = false;

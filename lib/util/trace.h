@@ -69,6 +69,13 @@ void trace_record(const struct trace_type *type, const uint64_t *args, size_t nr
 
 #define trace(type, ...) trace_with_text(type, NULL, ##__VA_ARGS__)
 
+/*
+ * Names the process by its rank, and adds `correction_ns` to the time of day of all events that are
+ * yet to be written, in any trace. Only the first call counts.
+ */
+void trace_set_place(int rank, int64_t correction_ns);
+int64_t trace_correction_ns(void);
+
 /* Each context holds the file that SHUNT_TRACE names, if it names one. */
 int trace_attach(void);
 void trace_detach(void);

@@ -98,10 +98,10 @@ static char *put_name(char *at, const char *what, uint32_t process, uint32_t thr
 	return put(put_string(put(at, ",\"args\":{\"name\":"), name), "}}\n");
 }
 
-char *trace_json_process(char *at, uint32_t process)
+char *trace_json_process(char *at, uint32_t process, int job_rank)
 {
 	char host[HOST_NAME_MAX + 1] = "", name[256];
-	long rank = find_rank();
+	long rank = job_rank < 0 ? find_rank() : job_rank;
 	int used = rank < 0 ? 0 : snprintf(name, sizeof(name), "rank %ld: ", rank);
 
 	gethostname(host, sizeof(host) - 1);

@@ -11,7 +11,8 @@
 /* Stands for this process in a trace, where real ids of different hosts would collide. */
 uint32_t trace_json_process_id(void);
 
-char *trace_json_process(char *at, uint32_t process);
+/* If `job_rank` is negative, a launcher's variables tell the rank. */
+char *trace_json_process(char *at, uint32_t process, int job_rank);
 char *trace_json_thread(char *at, uint32_t process, const struct trace_thread *thread);
 char *trace_json_event(char *at, uint32_t process, const struct trace_thread *thread,
 		       const struct trace_event *event, uint64_t ns);

@@ -90,6 +90,50 @@ void ranks_run(int size, rank_fn *body, const void *arg)
 	ranks_finish(children, size);
 }
 
+#define MAX_PART_BYTES 512
+
+/* The test's process is the hub: see relay(). */
+static int gather(void *arg, const void *own, void *all, size_t length, int timeout_ms)
+{
+	struct rank *self = arg;
+
+	require(timeout_ms > 0 && timeout_ms <= TEST_TIMEOUT_MS);
+	require(tell(self->socket, &length, sizeof(length)) && tell(self->socket, own, length));
+	require(hear(self->socket, all, self->size * length));
+	return 0;
+}
+
+static void relay(struct child *children, int size)
+{
+	static char all[MAX_RANKS * MAX_PART_BYTES];
+	size_t length = 0;
+
+	for (int rank = 0; rank < size; rank++) {
+		assert_true(hear(children[rank].socket, &length, sizeof(length)));
+		assert_in_range(length, 1, MAX_PART_BYTES);
+		assert_true(hear(children[rank].socket, all + rank * length, length));
+	}
+	for (int rank = 0; rank < size; rank++)
+		assert_true(tell(children[rank].socket, all, size * length));
+}
+
+void gathered_start(struct child *children, int size, rank_fn *body)
+{
+	ranks_start(children, size, body, NULL);
+	relay(children, size);
+}
+
+struct shunt_job *gathered_join(struct rank *self)
+{
+	struct shunt_job_attr attr = {
+		.allgather = gather, .allgather_arg = self, .rank = self->rank, .ranks = self->size
+	};
+	struct shunt_job *job;
+
+	require(!shunt_job_join(self->worker, &attr, TEST_TIMEOUT_MS, &job));
+	return job;
+}
+
 void pass_token(struct rank *self, struct shunt_job *job, uint64_t job_token)
 {
 	int previous = (self->rank + self->size - 1) % self->size;

@@ -36,6 +36,10 @@ void ranks_start(struct child *children, int size, rank_fn *body, const void *ar
 void ranks_finish(struct child *children, int size);
 void ranks_run(int size, rank_fn *body, const void *arg);
 
+/* Starts ranks that call gathered_join() once, and serves as their all-gather. */
+void gathered_start(struct child *children, int size, rank_fn *body);
+struct shunt_job *gathered_join(struct rank *self);
+
 /* Passes a token round the ring, and requires that it comes from the right rank of this job. */
 void pass_token(struct rank *self, struct shunt_job *job, uint64_t job_token);
 

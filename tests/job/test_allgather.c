@@ -1,52 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Jobs that start from the caller's all-gather: their peers, and their end. */
+#include <shunt/am.h>
 #include <unistd.h>
 
 #include "job/fixture.h"
-
-#define MAX_PART_BYTES 512
-
-/* The test's process is the hub: see relay(). */
-static int gather(void *arg, const void *own, void *all, size_t length, int timeout_ms)
-{
-	struct rank *self = arg;
-
-	require(timeout_ms > 0 && timeout_ms <= TEST_TIMEOUT_MS);
-	require(tell(self->socket, &length, sizeof(length)) && tell(self->socket, own, length));
-	require(hear(self->socket, all, self->size * length));
-	return 0;
-}
-
-static void relay(struct child *children, int size)
-{
-	static char all[MAX_RANKS * MAX_PART_BYTES];
-	size_t length = 0;
-
-	for (int rank = 0; rank < size; rank++) {
-		assert_true(hear(children[rank].socket, &length, sizeof(length)));
-		assert_in_range(length, 1, MAX_PART_BYTES);
-		assert_true(hear(children[rank].socket, all + rank * length, length));
-	}
-	for (int rank = 0; rank < size; rank++)
-		assert_true(tell(children[rank].socket, all, size * length));
-}
-
-static void start(struct child *children, int size, rank_fn *body)
-{
-	ranks_start(children, size, body, NULL);
-	relay(children, size);
-}
-
-static struct shunt_job *join(struct rank *self)
-{
-	struct shunt_job_attr attr = {
-		.allgather = gather, .allgather_arg = self, .rank = self->rank, .ranks = self->size
-	};
-	struct shunt_job *job;
-
-	require(!shunt_job_join(self->worker, &attr, TEST_TIMEOUT_MS, &job));
-	return job;
-}
 
 static uint32_t nr_peers(struct rank *self)
 {
@@ -58,7 +15,7 @@ static uint32_t nr_peers(struct rank *self)
 
 static void be_in_ring(struct rank *self)
 {
-	struct shunt_job *job = join(self);
+	struct shunt_job *job = gathered_join(self);
 
 	require(nr_peers(self) <= 1);
 	pass_token(self, job, 1000);
@@ -75,7 +32,7 @@ static void ranks_connect_only_to_those_they_use(void **state)
 	/* The all-gather takes the place of any launcher. */
 	setenv("PMI_SIZE", "7", 1);
 	for (size_t i = 0; i < sizeof(sizes) / sizeof(sizes[0]); i++) {
-		start(children, sizes[i], be_in_ring);
+		gathered_start(children, sizes[i], be_in_ring);
 		ranks_finish(children, sizes[i]);
 	}
 	unsetenv("PMI_SIZE");
@@ -83,7 +40,7 @@ static void ranks_connect_only_to_those_they_use(void **state)
 
 static void be_slow_or_idle(struct rank *self)
 {
-	struct shunt_job *job = join(self);
+	struct shunt_job *job = gathered_join(self);
 	struct shunt_request *request;
 	struct shunt_peer *peer;
 	char byte = 0;
@@ -109,13 +66,13 @@ static void no_rank_is_gone_before_the_slowest_connects(void **state)
 {
 	struct child children[19];
 
-	start(children, 19, be_slow_or_idle);
+	gathered_start(children, 19, be_slow_or_idle);
 	ranks_finish(children, 19);
 }
 
 static void be_late_or_impatient(struct rank *self)
 {
-	struct shunt_job *job = join(self);
+	struct shunt_job *job = gathered_join(self);
 
 	if (self->rank == 1) {
 		require(meet(self->socket));
@@ -135,7 +92,7 @@ static void a_timeout_names_those_that_have_not_left(void **state)
 {
 	struct child children[3];
 
-	start(children, 3, be_late_or_impatient);
+	gathered_start(children, 3, be_late_or_impatient);
 	assert_int_equal(child_finish(&children[0]), 0);
 	assert_true(meet(children[1].socket));
 	assert_true(meet(children[2].socket));
@@ -144,7 +101,7 @@ static void a_timeout_names_those_that_have_not_left(void **state)
 
 static void be_survivor_or_victim(struct rank *self)
 {
-	struct shunt_job *job = join(self);
+	struct shunt_job *job = gathered_join(self);
 
 	require(meet(self->socket));
 	if (self->rank == self->size - 1)
@@ -157,11 +114,62 @@ static void every_rank_learns_who_died(void **state)
 {
 	struct child children[19];
 
-	start(children, 19, be_survivor_or_victim);
+	gathered_start(children, 19, be_survivor_or_victim);
 	for (int rank = 0; rank < 19; rank++)
 		assert_true(meet(children[rank].socket));
 	child_kill(&children[18]);
 	ranks_finish(children, 18);
+}
+
+static uint32_t worker_flags;
+
+struct in_handler {
+	struct shunt_job *job;
+	int rank, leaving;
+};
+
+static void use_job(void *arg, const struct shunt_am *message)
+{
+	struct in_handler *seen = arg;
+
+	seen->rank = shunt_job_rank_of(seen->job, message->peer);
+	seen->leaving = shunt_job_leave(seen->job, 0);
+}
+
+/* Rank 0 is already leaving when rank 1 needs it. */
+static void be_on_shared_worker(struct rank *self)
+{
+	const struct shunt_worker_attr attr = { .flags = worker_flags };
+	struct in_handler seen = {};
+	struct shunt_request *request;
+	struct shunt_peer *peer;
+
+	require(!shunt_worker_create(self->context, &attr, &self->worker));
+	seen.job = gathered_join(self);
+	require(!shunt_am_register(self->worker, 0, use_job, &seen));
+	pass_token(self, seen.job, 1000);
+	if (self->rank) {
+		test_sleep_us(20000);
+		require(!shunt_job_peer(seen.job, 0, &peer));
+		require(!shunt_am_send(peer, 0, NULL, 0, NULL, 0, NULL, NULL));
+		require(!shunt_am_flush(peer, &request));
+		require(!shunt_wait(&request, TEST_TIMEOUT_MS, NULL));
+	}
+	require(!shunt_job_leave(seen.job, TEST_TIMEOUT_MS));
+	shunt_worker_destroy(self->worker);
+	require(self->rank || (seen.rank == 1 && seen.leaving == -EDEADLK));
+}
+
+static void a_job_serves_every_kind_of_worker_and_its_handlers(void **state)
+{
+	static const uint32_t kinds[] = { 0, SHUNT_WORKER_SHARED, SHUNT_WORKER_PROGRESS_THREAD };
+	struct child children[2];
+
+	for (size_t i = 0; i < sizeof(kinds) / sizeof(kinds[0]); i++) {
+		worker_flags = kinds[i];
+		gathered_start(children, 2, be_on_shared_worker);
+		ranks_finish(children, 2);
+	}
 }
 
 static int gather_wrongly(void *arg, const void *own, void *all, size_t length, int timeout_ms)
@@ -209,6 +217,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(no_rank_is_gone_before_the_slowest_connects),
 		cmocka_unit_test(a_timeout_names_those_that_have_not_left),
 		cmocka_unit_test(every_rank_learns_who_died),
+		cmocka_unit_test(a_job_serves_every_kind_of_worker_and_its_handlers),
 		cmocka_unit_test(a_broken_allgather_is_reported),
 	};
 

@@ -156,6 +156,8 @@ static void bad_handles_are_refused(void **state)
 	assert_result(shunt_job_peer(job, -1, &peer), -EINVAL);
 	assert_result(shunt_job_peer(job, 1, &peer), -EINVAL);
 	assert_error_names("no rank 1");
+	assert_result(shunt_job_host(job, 1), -EINVAL);
+	assert_result(shunt_job_host(job, 0), 0);
 
 	assert_ok(shunt_worker_create(self.context, NULL, &other));
 	assert_ok(shunt_worker_address(other, &address));
