@@ -54,7 +54,7 @@ PUBLIC_HEADERS := $(shell find include -name '*.h')
 $(O)/obj/%.o: %.c
 	$(call quiet,CC) $(COMPILE) -c $< -o $@
 
-include lib/build.mk
+include lib/build.mk $(wildcard lib/adapters/*/build.mk)
 -include tools/build.mk examples/build.mk tests/build.mk kernel/build.mk tests/vm/build.mk
 -include $(filter-out tests/vm/build.mk,$(wildcard tests/*/build.mk))
 include tests/lint.mk

@@ -6,4 +6,7 @@ EXAMPLES := $(patsubst %.c,$(O)/%,$(wildcard examples/*.c))
 $(EXAMPLES): $(O)/examples/%: $(O)/obj/examples/%.o $(LIBSHUNT)
 	$(call quiet,LINK) $(LINK) $< $(LINK_LIBSHUNT) -ldl -o $@
 
+$(O)/examples/hash_table: private LINK_LIBSHUNT := -lshunt-ports1 $(LINK_LIBSHUNT)
+$(O)/examples/hash_table: | $(LIBPORTS1)
+
 all: $(EXAMPLES)

@@ -18,8 +18,8 @@ GPU_SCRIPTS += tests/job/torchrun.sh
 check-jobs check-torchrun check-gpu: export SHUNT_TEST_BUILD = $(O)
 check-jobs check-torchrun check-gpu: $(O)/examples/alltoall
 
-check-jobs: $(JOB_STEPS) $(O)/obj/tests/job/pmix/api_matches.o
-	@tests/run $(TEST_LIMIT) tests/job/mpiexec.sh tests/job/namespaces.sh
+check-jobs: $(JOB_STEPS) $(O)/examples/hash_table $(O)/obj/tests/job/pmix/api_matches.o
+	@tests/run $(TEST_LIMIT) tests/job/mpiexec.sh tests/job/namespaces.sh tests/ports1/mpiexec.sh
 
 check-torchrun:
 	@tests/job/torchrun.sh
