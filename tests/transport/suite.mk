@@ -13,8 +13,8 @@ RERUNS += fakenic
 rerun_fakenic = $(ON_FAKENIC) $(filter-out %-idle %-nic %-sandbox,$(transport_TESTS))
 
 # On Soft-RoCE. The sandboxes, which take away only what shm uses, are left to a long run.
-ON_RXE += cancel connect death flow hostile manners matching memlock registration sleep transfers \
-	$(if $(SHUNT_TEST_LONG),sandbox)
+ON_RXE += am batch cancel connect death flow hostile manners matching memlock registration sleep \
+	threads transfers $(if $(SHUNT_TEST_LONG),sandbox)
 RXE_PARTS += transport_on_rxe
 guest_part_transport_on_rxe = SHUNT_PLUGINS=ibverbs SHUNT_TEST_NICS=rxe0 \
 	tests/vm/as-user tests/run $(VM_TEST_LIMIT) $(ON_RXE:%=$(O)/tests/transport-%)
