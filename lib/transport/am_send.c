@@ -163,6 +163,19 @@ static int check_message(const struct outgoing *out)
 	return 0;
 }
 
+/* A program that only sends must still hear of its peer's death. */
+static __noinline int check_pulse(struct shunt_peer *peer)
+{
+	uint64_t now = clock_coarse_ns();
+
+	worker_tick(peer->worker);
+	if (peer->ending)
+		return peer_report(peer);
+	if (!peer->status)
+		peer->am.alive_at = now;
+	return 0;
+}
+
 static __noinline int send_slowly(struct shunt_peer *peer, unsigned int id, const void *header,
 				  size_t header_length, const void *payload, size_t length,
 				  const struct shunt_op_attr *attr, struct shunt_request **handle)
@@ -170,7 +183,6 @@ static __noinline int send_slowly(struct shunt_peer *peer, unsigned int id, cons
 	guard_peer(peer);
 	const struct outgoing out = { id, header, payload, header_length, length };
 	struct operation operation;
-	uint64_t now;
 	int error = peer_check(peer) ?: check_message(&out);
 
 	if (!error)
@@ -180,18 +192,14 @@ static __noinline int send_slowly(struct shunt_peer *peer, unsigned int id, cons
 	if (!handle && operation_is_special(&operation))
 		return fail(-EINVAL,
 			    "a payload that is on a GPU, or waits for one, needs a request");
-	/* A program that only sends must still hear of its peer's death, and empty its queue. */
-	now = clock_coarse_ns();
-	worker_tick(peer->worker);
 	if (!peer->status)
 		am_work(peer);
-	if (peer->ending)
-		return peer_report(peer);
+	error = check_pulse(peer);
+	if (error)
+		return error;
 	if (peer->status || !list_empty(&peer->am.queued) || operation_is_special(&operation) ||
 	    !fits_eagerly(header_length, length) || !send_eagerly(peer, &out))
 		return queue_send(peer, &out, &operation, handle);
-	if (list_empty(&peer->queued))
-		peer->open_at = now;
 	observe_done(peer, OP_AM_SEND, SHUNT_PROTOCOL_EAGER, length, id);
 	if (handle)
 		*handle = NULL;
@@ -204,17 +212,18 @@ int shunt_am_send(struct shunt_peer *peer, unsigned int id, const void *header,
 {
 	const struct outgoing out = { id, header, payload, header_length, length };
 
-	if (unlikely(!peer || !worker_is_usable(peer->worker) ||
-		     peer->open_at != clock_coarse_ns() || !list_empty(&peer->am.queued) ||
-		     id >= SHUNT_AM_HANDLERS || header_length > SHUNT_AM_HEADER_MAX ||
-		     (!header && header_length) || !fits_eagerly(header_length, length) ||
+	if (unlikely(!peer || !worker_is_usable(peer->worker) || !peer->am.alive_at ||
+		     !list_empty(&peer->am.queued) || id >= SHUNT_AM_HANDLERS ||
+		     header_length > SHUNT_AM_HEADER_MAX || (!header && header_length) ||
+		     !fits_eagerly(header_length, length) ||
 		     ((length || attr) && !operation_is_plain(payload, attr)) ||
 		     !send_eagerly(peer, &out)))
 		return send_slowly(peer, id, header, header_length, payload, length, attr, handle);
 	observe_done(peer, OP_AM_SEND, SHUNT_PROTOCOL_EAGER, length, id);
 	if (handle)
 		*handle = NULL;
-	return 0;
+	/* The clock is read while the message is already on its way. */
+	return likely(peer->am.alive_at == clock_coarse_ns()) ? 0 : check_pulse(peer);
 }
 
 int shunt_am_flush(struct shunt_peer *peer, struct shunt_request **handle)

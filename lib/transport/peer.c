@@ -135,6 +135,7 @@ int peer_end(struct shunt_peer *peer, int error)
 	/* These would pass for a request that is still pending. */
 	peer->ending = error == -EINPROGRESS || error == -ETIMEDOUT ? -ECONNABORTED : error;
 	peer->open_at = 0;
+	peer->am.alive_at = 0;
 	if (asprintf(&peer->why, "%s: %s", link_name_peer(&peer->link, name), shunt_last_error()) <
 	    0)
 		peer->why = NULL;

@@ -55,6 +55,8 @@ struct control_queue {
 
 /* See am.h. */
 struct am_traffic {
+	/* The coarse clock at which the peer was last seen up; 0 if it is not now. */
+	uint64_t alive_at;
 	/* Sends that are not on the wire yet, and the number that await their FINISH. */
 	struct list_head queued;
 	uint64_t nr_announced;

@@ -387,6 +387,20 @@ static void fetch_that_is_cut_short_reports_once(void **state)
 	end_close(&pair.a);
 }
 
+static void sender_that_never_polls_hears_that_its_peer_has_gone(void **state)
+{
+	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
+	struct pair *pair = *state;
+
+	assert_ok(shunt_am_send(pair->a.peer, ASK, NULL, 0, NULL, 0, NULL, NULL));
+	end_close(&pair->b);
+	while (!shunt_am_send(pair->a.peer, ASK, NULL, 0, NULL, 0, NULL, NULL)) {
+		assert_true(test_now_ms() < deadline);
+		test_sleep_us(1000);
+	}
+	assert_error_names("the peer");
+}
+
 static void echo(void *arg, const struct shunt_am *message)
 {
 	require(!shunt_am_send(message->peer, ANSWER, NULL, 0, message->payload, message->length,
@@ -470,6 +484,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(copies_are_bounded),
 		cmocka_unit_test(tagged_messages_at_their_limit_hold_up_none),
 		cmocka_unit_test(fetch_that_is_cut_short_reports_once),
+		pair_test(sender_that_never_polls_hears_that_its_peer_has_gone),
 		cmocka_unit_test(progress_thread_answers_for_a_sleeping_program),
 		cmocka_unit_test(close_delivers_what_was_copied),
 	};
