@@ -76,6 +76,7 @@ struct shunt_alloc_attr {
  */
 SHUNT_API int shunt_alloc(struct shunt_context *context, size_t length,
 			  const struct shunt_alloc_attr *attr, void **buffer);
+/* Fails with -EBUSY while a window of <shunt/rma.h> is open on the memory. */
 SHUNT_API int shunt_free(struct shunt_context *context, void *buffer);
 
 /* The memory is only sent from, and need not be writable. */

@@ -185,6 +185,7 @@ int shunt_context_create(const struct shunt_context_attr *given, struct shunt_co
 	context->generation = fork_generation;
 	pthread_mutex_init(&context->workers_lock, NULL);
 	list_init(&context->workers);
+	list_init(&context->holds);
 	registry_init(&context->registry);
 	memory_attach();
 	*created = context;
@@ -270,12 +271,41 @@ int shunt_alloc(struct shunt_context *context, size_t length, const struct shunt
 	return error;
 }
 
+void context_hold(struct shunt_context *context, struct allocation_hold *hold)
+{
+	pthread_mutex_lock(&context->workers_lock);
+	list_add_tail(&hold->node, &context->holds);
+	pthread_mutex_unlock(&context->workers_lock);
+}
+
+void context_release(struct shunt_context *context, struct allocation_hold *hold)
+{
+	pthread_mutex_lock(&context->workers_lock);
+	list_del(&hold->node);
+	pthread_mutex_unlock(&context->workers_lock);
+}
+
+static bool is_held(struct shunt_context *context, const void *base)
+{
+	const struct allocation_hold *hold;
+	bool found = false;
+
+	pthread_mutex_lock(&context->workers_lock);
+	list_for_each_entry(hold, &context->holds, node)
+		found |= hold->base == base;
+	pthread_mutex_unlock(&context->workers_lock);
+	return found;
+}
+
 int shunt_free(struct shunt_context *context, void *buffer)
 {
 	int error = context_check(context);
 
 	if (error || !buffer)
 		return error;
+	if (is_held(context, buffer))
+		return fail(-EBUSY, "a window is open on the memory at %p; destroy it first",
+			    buffer);
 	registry_remove_allocation(context, buffer);
 	return memory_free(context, buffer);
 }

@@ -25,7 +25,7 @@ struct device {
 	uint64_t caps;
 };
 
-/* Constant once created, but for `workers` and `registry`. */
+/* Constant once created, but for `workers`, `holds` and `registry`. */
 struct shunt_context {
 	unsigned int generation;
 	bool no_gpu, strict;
@@ -42,12 +42,21 @@ struct shunt_context {
 	/* SHUNT_SECRET_FILE, from malloc(), or NULL. */
 	char *secret_file;
 	pthread_mutex_t workers_lock;
-	struct list_head workers;
+	struct list_head workers, holds;
 	struct registry registry;
 };
 
 /* Fails if the context is NULL or inherited. */
 int context_check(const struct shunt_context *context);
+
+/* While it is held, shunt_free() refuses the allocation at `base`. */
+struct allocation_hold {
+	const void *base;
+	struct list_head node;
+};
+
+void context_hold(struct shunt_context *context, struct allocation_hold *hold);
+void context_release(struct shunt_context *context, struct allocation_hold *hold);
 
 /* Classifies a buffer that is about to be sent or received, and refuses what cannot be. */
 int context_classify(const struct shunt_context *context, const void *buffer, size_t length,

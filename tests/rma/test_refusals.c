@@ -257,6 +257,15 @@ static void bad_arguments_are_named(void **state)
 	assert_result(shunt_window_create(worker, NULL, 8, NULL, &window), -EINVAL);
 	assert_result(shunt_window_create(worker, local, -1, NULL, &window), -EINVAL);
 	assert_result(shunt_window_create(worker, local, 8, &attr, &window), -EINVAL);
+	assert_result(shunt_window_create(worker, hole + 1, 9, NULL, &window), -EFAULT);
+	assert_error_names("not writable");
+	attr.flags = SHUNT_WINDOW_READ_ONLY;
+	assert_ok(shunt_window_create(worker, hole, 9, &attr, &window));
+	while (shunt_window_destroy(window, 0) == -EBUSY)
+		shunt_progress(link.pair->b.worker);
+	if (test_is_shared())
+		assert_result(shunt_free(link.pair->b.context, link.target.bytes - MARGIN_BYTES),
+			      -EBUSY);
 	assert_ok(munmap(hole, 3 * WINDOW_BYTES));
 	assert_result(shunt_window_create(worker, hole, 3 * WINDOW_BYTES, NULL, &window), -EFAULT);
 	assert_unharmed(&link);

@@ -2,33 +2,52 @@
 /* Windows: opening them, and taking them back. */
 #include "transport/rma/window.h"
 
+#include <linux/futex.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "transport/threads.h"
 #include "util/secret.h"
 #include "util/settings.h"
 
-/* A hole would crash us at a peer's first put. */
-static int check_mapped(char *address, size_t length)
+/* The kernel ors 0 into the word that holds the byte, atomically, or says that it cannot. */
+static bool is_writable(const char *byte)
+{
+	const char *word = byte - (uintptr_t)byte % sizeof(uint32_t);
+	uint32_t nobody = 0;
+
+	return syscall(SYS_futex, &nobody, FUTEX_WAKE_OP_PRIVATE, 0, 0, word,
+		       FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_LT, 0)) >= 0 ||
+	       errno != EFAULT;
+}
+
+/* A peer's first put would crash us. */
+static int check_host_memory(char *address, size_t length, bool is_read_only)
 {
 	size_t lead = (uintptr_t)address % sysconf(_SC_PAGESIZE);
 
 	if (length && msync(address - lead, lead + length, MS_ASYNC) && errno == ENOMEM)
 		return fail(-EFAULT, "the %zu bytes at %p are not all mapped", length, address);
+	if (length && !is_read_only &&
+	    (!is_writable(address) || !is_writable(address + length - 1)))
+		return fail(-EFAULT,
+			    "the %zu bytes at %p are not writable; see SHUNT_WINDOW_READ_ONLY",
+			    length, address);
 	return 0;
 }
 
 /* Host memory only if one region holds it, so that it is mapped in one piece. */
-static bool is_mappable(const struct shunt_window *window)
+static bool is_mappable(struct shunt_window *window)
 {
 	struct memory_region *region;
 	uint64_t reach;
 
 	if (!window->key.length || memory_export(&window->place, window->address, &region))
 		return false;
+	window->hold.base = region->base;
 	reach = region->base + region->handle.length - window->address;
 	memory_region_put(region);
 	return window->queue || reach >= window->key.length;
@@ -54,7 +73,8 @@ static int describe(struct shunt_window *window, size_t length,
 	if (!error && memory_on_gpu(&window->place))
 		error = gpu_queue_get(&worker->gpu_queues, &window->place, &window->queue);
 	else if (!error)
-		error = check_mapped(window->address, length);
+		error = check_host_memory(window->address, length,
+					  attr.flags & SHUNT_WINDOW_READ_ONLY);
 	if (error)
 		return error;
 	if (window->queue && !(attr.flags & SHUNT_WINDOW_READ_ONLY))
@@ -118,6 +138,7 @@ int shunt_window_create(struct shunt_worker *worker, void *address, size_t lengt
 		free(window);
 		return error;
 	}
+	context_hold(worker->context, &window->hold);
 	window_expose(window);
 	key_seal(&window->key);
 	window_publish(window);
@@ -181,6 +202,7 @@ static void free_window(struct shunt_window *window)
 	list_for_each_entry(flow, &rma->flows, node)
 		offer_free(flow, slot);
 	window_unexpose(window);
+	context_release(window->worker->context, &window->hold);
 	rma->windows[slot] = NULL;
 	rma->first_free_slot = min_u64(rma->first_free_slot, slot);
 	free(window);

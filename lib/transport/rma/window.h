@@ -9,6 +9,8 @@ struct shunt_window {
 	struct shunt_worker *worker;
 	char *address;
 	struct memory_place place;
+	/* Keeps shunt_free() from taking the memory. */
+	struct allocation_hold hold;
 	/* For GPU memory: the queue on which peers' messages are carried out, and the last. */
 	struct gpu_queue *queue;
 	uint64_t ticket;
