@@ -296,6 +296,32 @@ static void the_query_tells_the_path(void **state)
 	link_down(&link);
 }
 
+/* More than the rail, or the count of unanswered parts, has room for. */
+static void gets_finish_when_the_target_falls_silent(void **state)
+{
+	size_t count = test_in_guest() ? 100 : 3000, length = 300 * TEST_KIB;
+	struct link_up link = link_up(*state, length, test_is_shared(), 0);
+	char *local = buffer_new(&link.pair->a, length, false);
+	bool is_needed = remote_info(link.remote).flags & SHUNT_REMOTE_GETS_NEED_PROGRESS;
+
+	for (uint64_t round = 0; round < 3; round++) {
+		pattern_fill(link.target.bytes, length, round);
+		assert_ok(shunt_get(link.remote, count, local + count, length - count, NULL, NULL));
+		shunt_progress(link.pair->b.worker);
+		for (size_t i = 0; i < count; i++)
+			assert_ok(shunt_get(link.remote, i, local + i, 1, NULL, NULL));
+		assert_ok(is_needed ? pair_flush(link.pair, SHUNT_ANY_PEER) :
+				      flush_peer(&link.pair->a));
+		assert_true(pattern_matches(local, length, round));
+		/* Its late answers go nowhere. */
+		memset(local, 0, length);
+		pair_settle(link.pair);
+		assert_true(bytes_all_equal(local, length, 0));
+	}
+	free(local);
+	link_down(&link);
+}
+
 static void put_from_handler(void *arg, const struct shunt_am *message)
 {
 	struct link_up *link = arg;
@@ -334,6 +360,7 @@ int main(int argc, char **argv)
 		on_both_memories(a_closed_remote_finishes_its_operations),
 		on_both_memories(thousands_of_overlapping_windows_work),
 		on_both_memories(the_query_tells_the_path),
+		on_both_memories(gets_finish_when_the_target_falls_silent),
 		on_both_memories(a_handler_may_put_but_not_wait),
 	};
 

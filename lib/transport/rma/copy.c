@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The path through the plug-in's `copy`, which is done when it returns. */
+/*
+ * The path through the plug-in's `copy`, which is done when it returns.
+ *
+ * A target that is making progress answers a get several times sooner than the system can read its
+ * private memory. So such a get goes as messages, and is copied only if the target is silent.
+ */
 #include "transport/rendezvous.h"
 #include "transport/rma/flow.h"
 
 /* The most that the owner of a window with a gate has to wait for. */
 #define CHUNK_BYTES (4 * MIB)
+#define SILENT_AFTER_NS (20 * NS_PER_US)
 
 /* A device with no keys reads any address, so the gate is what stops us. */
 static int run(struct shunt_remote *remote, struct shunt_copy *copy, uint64_t offset, void *local,
@@ -69,6 +75,51 @@ static int get_blocks(struct rma_op *op)
 int copy_start(struct rma_op *op)
 {
 	return op->kind == RMA_PUT ? put_blocks(op) : get_blocks(op);
+}
+
+/* A program whose gets all end at once makes no progress, so the rail is looked at too. */
+static bool is_silent(const struct rma_flow *flow)
+{
+	const struct rail *rail = &flow->peer->rails[0];
+	uint32_t length;
+
+	return flow->is_silent && flow->silent_sequence == flow->peer->rx_sequence &&
+	       !rail->ops->peek(rail->qp, &length);
+}
+
+bool copy_can_wait(const struct rma_op *op)
+{
+	return op->kind == RMA_GET && !op->queue && !flow_has_cap(op->flow, SHUNT_CAP_KEYED_COPY) &&
+	       !is_silent(op->flow);
+}
+
+static int get_block(struct rma_op *op, struct rma_block *block)
+{
+	int error = run(op->remote, &(struct shunt_copy){ .opcode = SHUNT_COPY_READ },
+			block->offset, block->local, block->length);
+
+	if (!error)
+		op->protocol = SHUNT_PROTOCOL_DIRECT;
+	return error;
+}
+
+bool copy_work(struct rma_flow *flow)
+{
+	struct shunt_peer *peer = flow->peer;
+	uint64_t now;
+
+	if (!flow->nr_copyable || peer->refuses_reads || is_silent(flow))
+		return false;
+	peer->worker->must_poll = true;
+	now = clock_ns();
+	if (!flow->silent_since || flow->silent_sequence != peer->rx_sequence) {
+		flow->silent_since = now;
+		flow->silent_sequence = peer->rx_sequence;
+	}
+	flow->is_silent = now - flow->silent_since >= SILENT_AFTER_NS;
+	if (flow->is_silent)
+		messages_take_back(flow, get_block);
+	return flow->is_silent;
 }
 
 /* What the device lacks is a loop of compare-and-swap. */

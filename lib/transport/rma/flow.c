@@ -74,6 +74,7 @@ bool rma_work(struct shunt_peer *peer)
 		return false;
 	worked = serve_work(flow);
 	worked |= direct_work(flow);
+	worked |= copy_work(flow);
 	return ops_work(flow) || worked;
 }
 
@@ -82,7 +83,8 @@ bool rma_has_work(const struct shunt_peer *peer)
 	const struct rma_flow *flow = peer->rma;
 
 	return flow && (!list_empty(&flow->queued) || !list_empty(&flow->landing) ||
-			!list_empty(&flow->signals) || serve_is_busy(flow) || direct_is_busy(flow));
+			!list_empty(&flow->signals) || serve_is_busy(flow) ||
+			direct_is_busy(flow) || flow->nr_copyable);
 }
 
 bool rma_is_settled(const struct shunt_peer *peer)

@@ -46,6 +46,12 @@ struct rma_flow {
 	struct list_head ops, flushes;
 	/* Those that have left the queue, and that a later message could overtake. */
 	uint64_t nr_unordered;
+	/* Gets that go as messages, but that we make ourselves if the peer falls silent. */
+	uint64_t nr_copyable;
+	/* Since when its rx_sequence has stood at this; 0 if nobody has looked. */
+	uint64_t silent_since;
+	uint32_t silent_sequence;
+	bool is_silent;
 	struct rma_failure failure;
 	struct list_head remotes, node;
 
@@ -148,6 +154,10 @@ int gpu_mapped_start_word(struct rma_op *op);
 
 int copy_start(struct rma_op *op);
 int copy_start_word(struct rma_op *op);
+/* Whether a get that could take this path should ask the target first. */
+bool copy_can_wait(const struct rma_op *op);
+/* Makes the copyable gets that a silent peer has left unanswered. Returns whether it did. */
+bool copy_work(struct rma_flow *flow);
 /* Learns whether the system lets us read the peer's private memory. */
 void copy_probe(struct shunt_remote *remote);
 
@@ -171,6 +181,9 @@ int messages_start(struct rma_op *op);
 int messages_start_word(struct rma_op *op);
 /* Drops the data that is still to come for a get. */
 void messages_forget(struct rma_op *op);
+/* The same for all copyable gets, as far as `copy` brings their data instead, or fails them. */
+void messages_take_back(struct rma_flow *flow,
+			int (*copy)(struct rma_op *op, struct rma_block *block));
 void messages_destroy(struct rma_flow *flow);
 
 /* mapping.c */

@@ -10,9 +10,8 @@
 struct part {
 	/* NULL once it has been forgotten. */
 	struct rma_op *op;
-	/* Of a GET: where its next bytes go, and how many are left. */
-	char *local;
-	uint32_t length;
+	/* Of a GET: the bytes that have yet to come. */
+	struct rma_block block;
 	/* enum wire_type */
 	uint16_t type;
 	bool wants_old;
@@ -102,8 +101,10 @@ static int send_gets(struct rma_op *op)
 		if (!get)
 			return -EAGAIN;
 		get->length = length;
-		commit((struct part){ op, block->local, length, WIRE_GET, false }, &get->part,
-		       sizeof(*get));
+		commit(
+			(struct part){
+				op, { block->local, block->offset, length }, WIRE_GET, false },
+			&get->part, sizeof(*get));
 		block_advance(block, length);
 	}
 	return 0;
@@ -148,6 +149,28 @@ void messages_forget(struct rma_op *op)
 			part->op = NULL;
 			op->nr_parts--;
 		}
+	}
+}
+
+void messages_take_back(struct rma_flow *flow,
+			int (*copy)(struct rma_op *op, struct rma_block *block))
+{
+	struct rma_messages *messages = flow->messages;
+
+	for (uint32_t i = messages ? messages->answered : 0; messages && i != messages->sent; i++) {
+		struct part *part = &messages->parts[i % MAX_UNANSWERED_PARTS];
+		struct rma_op *op = part->op;
+		int error;
+
+		if (!op || !op->is_copyable)
+			continue;
+		error = op->result ?: copy(op, &part->block);
+		if (error == -EXDEV)
+			return;
+		if (error)
+			rma_set_error(op, error);
+		part->op = NULL;
+		rma_part_done(op);
 	}
 }
 
@@ -223,17 +246,17 @@ int rma_on_data(struct shunt_peer *peer, const struct arrival *arrival)
 	struct part *part = oldest_part(peer);
 	int error = 0;
 
-	if (!part || part->type != WIRE_GET || !arrival->length || arrival->length > part->length)
+	if (!part || part->type != WIRE_GET || !arrival->length ||
+	    arrival->length > part->block.length)
 		return peer_violation(peer, "bytes that no get asked for");
 	if (part->op && !part->op->result)
-		error = sink_write(part->op, part->local, arrival->payload, arrival->length);
+		error = sink_write(part->op, part->block.local, arrival->payload, arrival->length);
 	if (error == -EAGAIN)
 		return error;
 	if (error)
 		rma_set_error(part->op, error);
-	part->local += arrival->length;
-	part->length -= arrival->length;
-	if (!part->length)
+	block_advance(&part->block, arrival->length);
+	if (!part->block.length)
 		retire(peer, part);
 	return 0;
 }

@@ -90,6 +90,7 @@ static void complete(struct rma_op *op)
 	list_del(&op->in_flow);
 	list_del(&op->in_worker);
 	flow->nr_unordered -= op->is_unordered;
+	flow->nr_copyable -= op->is_copyable;
 	if (op->fence)
 		gpu_fence_destroy(op->fence);
 	if (op->lease.mr)

@@ -79,8 +79,8 @@ struct rma_op {
 	uint8_t state, path, protocol;
 	bool is_posting, has_begun, has_taken_all, has_issued_blocks;
 	bool has_changed_path, has_sent_messages;
-	/* It counts in flow->nr_unordered. */
-	bool is_unordered;
+	/* It counts in flow->nr_unordered, and in flow->nr_copyable. */
+	bool is_unordered, is_copyable;
 	uint32_t nr_parts;
 	/* Counts the worker's operations. */
 	uint64_t number;

@@ -34,6 +34,12 @@ static int choose_path(struct rma_op *op)
 
 	op->has_begun = true;
 	op->path = remote_route(remote, op->kind, &op->place, &why);
+	if (op->path == PATH_COPY && copy_can_wait(op)) {
+		op->path = PATH_MESSAGES;
+		op->is_copyable = true;
+		op->flow->nr_copyable++;
+		peer_schedule(op->flow->peer);
+	}
 	op->protocol = remote_protocol(remote, op->path, &op->place);
 	if (op->path == PATH_DIRECT && op->length) {
 		direct_lease(op);
@@ -57,6 +63,10 @@ static int start_blocks(struct rma_op *op)
 		return result;
 	if (op->remote->error)
 		return remote_report(op->remote);
+	if (op->is_copyable && !copy_can_wait(op) && !op->flow->peer->refuses_reads) {
+		op->path = PATH_COPY;
+		op->protocol = SHUNT_PROTOCOL_DIRECT;
+	}
 	if (op->length && op->kind <= RMA_GET)
 		result = paths[op->path].start(op);
 	if (result == -EXDEV) {
