@@ -311,7 +311,7 @@ void observe_worker_ready(struct shunt_worker *worker, bool has_thread)
 	static uint64_t nr_workers;
 
 	worker->facts.has_thread = has_thread;
-	observe_progress(worker, clock_coarse_ns());
+	observe_progress(worker);
 	worker->facts.number = __atomic_add_fetch(&nr_workers, 1, __ATOMIC_RELAXED);
 	trace(&type, worker->facts.number, worker->listener.address.id);
 }
@@ -376,21 +376,17 @@ void observe_peer_ending(struct shunt_peer *peer)
 		trace_with_text(&connect_failure, why, (uintptr_t)peer, peer->ending);
 }
 
-void observe_wait_begin(struct shunt_worker *worker)
+void trace_wait_begin(const struct shunt_worker *worker)
 {
 	static const struct trace_type type = { "wait", TRACE_BEGIN, { NUMBER("worker") } };
 
-	if (!worker->facts.nr_waiting++)
-		worker->facts.waiting_since = clock_coarse_ns();
 	trace(&type, worker->facts.number);
 }
 
-void observe_wait_end(struct shunt_worker *worker, bool is_done)
+void trace_wait_end(bool is_done)
 {
 	static const struct trace_type type = { "wait", TRACE_END, { NUMBER("timed_out") } };
 
-	worker->facts.nr_waiting--;
-	observe_progress(worker, clock_coarse_ns());
 	trace(&type, !is_done);
 }
 
@@ -401,7 +397,8 @@ void observe_sleep_begin(void)
 	trace(&type);
 }
 
-void observe_sleep_end(void)
+void observe_sleep_end(struct shunt_worker *worker)
 {
+	observe_progress(worker);
 	trace(&end_of_slice);
 }

@@ -15,6 +15,8 @@ void trace_done(const struct shunt_peer *peer, enum op_kind kind, enum shunt_pro
 		uint64_t bytes, uint64_t detail) __cold;
 void trace_handler_begin(const struct shunt_am *message) __cold;
 void trace_handler_end(void) __cold;
+void trace_wait_begin(const struct shunt_worker *worker) __cold;
+void trace_wait_end(bool is_done) __cold;
 void trace_step(const struct shunt_peer *peer, enum wire_type type, bool is_sent) __cold;
 void trace_unexpected(const struct shunt_peer *peer, uint64_t bytes, uint64_t tag) __cold;
 
@@ -37,10 +39,11 @@ static __force_inline void observe_done(struct shunt_peer *peer, enum op_kind ki
 		trace_done(peer, kind, protocol, bytes, detail);
 }
 
-static __force_inline void observe_progress(struct shunt_worker *worker, uint64_t now)
+/* Once a scheduler tick is enough. */
+static inline void observe_progress(struct shunt_worker *worker)
 {
-	worker->facts.progressed_at = now;
-	worker->facts.seen_at = now;
+	worker->facts.progressed_at = clock_coarse_ns();
+	worker->facts.seen_at = worker->facts.progressed_at;
 }
 
 /* observe_posted() while no trace is open, with the time at which the worker was last seen. */
@@ -117,10 +120,23 @@ void observe_peer_up(struct shunt_peer *peer);
 /* Once peer->ending and peer->why are set. */
 void observe_peer_ending(struct shunt_peer *peer);
 
-/* These bracket a wait that has outlasted its first spin, and any sleep within it. */
-void observe_wait_begin(struct shunt_worker *worker);
-void observe_wait_end(struct shunt_worker *worker, bool is_done);
+/* These bracket a wait that has outlasted its first spin. The worker has had its tick. */
+static __force_inline void observe_wait_begin(struct shunt_worker *worker)
+{
+	if (!worker->facts.nr_waiting++)
+		worker->facts.waiting_since = worker->facts.progressed_at;
+	if (tracing())
+		trace_wait_begin(worker);
+}
+
+static __force_inline void observe_wait_end(struct shunt_worker *worker, bool is_done)
+{
+	worker->facts.nr_waiting--;
+	if (tracing())
+		trace_wait_end(is_done);
+}
+
 void observe_sleep_begin(void);
-void observe_sleep_end(void);
+void observe_sleep_end(struct shunt_worker *worker);
 
 #endif

@@ -108,7 +108,7 @@ static void sleep_for_work(struct shunt_worker *worker, const struct wait *wait,
 		sharing_lead(sharing, timeout_ms);
 	else
 		poller_run(&worker->poller, timeout_ms);
-	observe_sleep_end();
+	observe_sleep_end(worker);
 }
 
 static void rest(struct shunt_worker *worker, const struct wait *wait, uint64_t idle_ns,

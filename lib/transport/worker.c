@@ -31,6 +31,7 @@ void worker_handle_events(struct shunt_worker *worker)
 {
 	if (worker->am.running)
 		return;
+	observe_progress(worker);
 	for (int i = 0; i < MAX_EVENTS && poller_run(&worker->poller, 0); i++)
 		;
 	if (worker->eager_ticks) {
@@ -38,7 +39,6 @@ void worker_handle_events(struct shunt_worker *worker)
 		worker->last_tick = 0;
 	} else if (worker->last_tick != clock_coarse_ns()) {
 		worker->last_tick = clock_coarse_ns();
-		observe_progress(worker, worker->last_tick);
 		listener_expire(&worker->listener);
 		exports_drop_stale(worker);
 		registry_sweep(worker->context);
