@@ -150,13 +150,12 @@ static bool poll_and_rest(struct shunt_worker *worker, bool (*done)(void *arg), 
 		if (worked) {
 			idle_since = now;
 			worker->habits.nap_ns = 0;
-			/* Steady traffic must not hide connections and deaths from a long wait. */
-			worker_tick(worker);
 		} else {
 			rest(worker, &wait, now - idle_since, now);
 			if (done(arg))
 				return true;
 		}
+		/* Steady traffic must not hide connections and deaths from a long wait. */
 		worker_tick(worker);
 	}
 	/* What came during the last sleep is in time. */
@@ -206,7 +205,7 @@ static bool has_news(void *worker)
 	return ((struct shunt_worker *)worker)->has_news;
 }
 
-int shunt_worker_wait(struct shunt_worker *worker, int timeout_ms)
+static __noinline int await_news(struct shunt_worker *worker, int timeout_ms)
 {
 	guard_worker(worker);
 	int error = worker_check_may_wait(worker);
@@ -218,6 +217,21 @@ int shunt_worker_wait(struct shunt_worker *worker, int timeout_ms)
 		return fail(-ETIMEDOUT, "nothing happened on the worker for %d ms", timeout_ms);
 	worker->has_news = false;
 	return 0;
+}
+
+int shunt_worker_wait(struct shunt_worker *worker, int timeout_ms)
+{
+	/* Most waits for an active message end here, as those for a request do in wait_pending().
+	 */
+	if (worker_is_usable(worker) && !worker->has_news && !worker->am.running && timeout_ms &&
+	    !worker->habits.shares_core) {
+		worker_tick(worker);
+		if (spin(worker) && worker->has_news) {
+			worker->has_news = false;
+			return 0;
+		}
+	}
+	return await_news(worker, timeout_ms);
 }
 
 static bool is_done(void *request)
