@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Large messages over shm between siblings, as Yama takes away the right to read a sender. */
 #include <shunt/shunt.h>
+#include <shunt/stat.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -70,6 +71,21 @@ static struct shunt_worker_stats stats_after_progress(struct sibling *self)
 	return stats;
 }
 
+/* Looking, as shunt_stat does, takes no ptrace right. */
+static void see_the_siblings_send(const struct sibling *self)
+{
+	struct shunt_stat_operation send = { .size = sizeof(send) };
+	struct shunt_stat_peer sender = { .size = sizeof(sender) };
+	struct shunt_snapshot *ours, *theirs;
+
+	require(!shunt_snapshot_create(getpid(), NULL, &ours) &&
+		!shunt_snapshot_peer(ours, 0, &sender));
+	require(!shunt_snapshot_create(sender.pid, NULL, &theirs));
+	require(!shunt_snapshot_operation(theirs, 0, &send) && send.bytes == self->length);
+	shunt_snapshot_destroy(ours);
+	shunt_snapshot_destroy(theirs);
+}
+
 static void receive_from_stalled(int socket, void *arg)
 {
 	struct sibling *self = arg;
@@ -81,6 +97,7 @@ static void receive_from_stalled(int socket, void *arg)
 	connect_siblings(self);
 	require(eventually(shunt_tag_probe(self->worker, self->peer, 1, SHUNT_TAG_EXACT, &status)));
 	require(tell(self->link, "", 1) && meet(self->link));
+	see_the_siblings_send(self);
 	require(!shunt_tag_recv(self->worker, self->peer, buffer, self->length, 1, SHUNT_TAG_EXACT,
 				NULL, &request));
 	if (self->may_read)

@@ -2,6 +2,8 @@
 /* What a snapshot says of workers, peers and operations. Here a process looks at itself. */
 #include <pthread.h>
 #include <shunt/am.h>
+#include <shunt/batch.h>
+#include <shunt/job.h>
 #include <unistd.h>
 
 #include "observe/snapshots.h"
@@ -40,6 +42,29 @@ static void names_peers_and_their_devices(void **state)
 		assert_string_equal(peer.plugin, "shm");
 		assert_string_equal(peer.device, "shm0");
 	}
+}
+
+static int gather_alone(void *arg, const void *own, void *all, size_t length, int timeout_ms)
+{
+	memcpy(all, own, length);
+	return 0;
+}
+
+static void names_a_peers_rank(void **state)
+{
+	struct shunt_job_attr attr = { .size = sizeof(attr),
+				       .allgather = gather_alone,
+				       .ranks = 1 };
+	struct shunt_job *job;
+	struct end end;
+
+	end_open(&end, NULL);
+	assert_ok(shunt_job_join(end.worker, &attr, TEST_TIMEOUT_MS, &job));
+	assert_ok(shunt_job_peer(job, 0, &end.peer));
+	look_at(getpid());
+	assert_int_equal(seen_peer(0).rank, 0);
+	assert_ok(shunt_job_leave(job, TEST_TIMEOUT_MS));
+	end_close(&end);
 }
 
 static void counts_traffic_by_protocol(void **state)
@@ -214,8 +239,13 @@ static void counts_one_sided_operations_through_a_mapping(void **state)
 	struct shunt_remote *remote =
 		reach(pair, buffer_new(&pair->b, LONG_BYTES, true), LONG_BYTES);
 	struct shunt_signal signal = { .size = sizeof(signal), .value = 1 };
+	struct shunt_batch batch = { .size = sizeof(batch), .count = 3 };
+	struct shunt_layout *layout;
 	struct shunt_request *request;
 
+	assert_ok(shunt_layout_create_strided(16, &(struct shunt_dimension){ 3, 64 }, 1, &layout));
+	batch.remote.layout = layout;
+	assert_ok(shunt_put_batch(remote, 0, out, 48, &batch, NULL, NULL));
 	assert_ok(shunt_put(remote, 8, out, 24, NULL, NULL));
 	assert_ok(shunt_put(remote, 0, out, LONG_BYTES, NULL, NULL));
 	assert_ok(shunt_get(remote, 8, in, 40, NULL, NULL));
@@ -228,6 +258,8 @@ static void counts_one_sided_operations_through_a_mapping(void **state)
 	assert_traffic("get", SHUNT_PROTOCOL_MAPPED, 1, 40);
 	assert_traffic("put-signal", SHUNT_PROTOCOL_MAPPED, 1, 56);
 	assert_traffic("atomic", SHUNT_PROTOCOL_MAPPED, 1, 8);
+	assert_traffic("put-batch", SHUNT_PROTOCOL_MAPPED, 1, 48);
+	shunt_layout_destroy(layout);
 }
 
 static void *await_request(void *request)
@@ -318,6 +350,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		pair_test(names_peers_and_their_devices),
+		cmocka_unit_test(names_a_peers_rank),
 		pair_test(counts_traffic_by_protocol),
 		pair_test(shows_a_mismatch_of_tags),
 		pair_test(keeps_the_oldest_of_many),

@@ -45,7 +45,7 @@ static void keeps_each_threads_events_in_order(void **state)
 	assert_int_equal(count_events("thread_name", 'M', ""), THREADS + 1);
 	for (int i = 0; i < THREADS; i++) {
 		double count = 0, time = 0;
-		char name[16];
+		char name[32];
 
 		snprintf(name, sizeof(name), "event %d", i);
 		for (const char *at = NULL; (at = next_event(at, name, 'i', "")); count++) {

@@ -142,7 +142,7 @@ static void puts_all_ranks_on_one_time_line(void **state)
 	assert_int_equal(count_events("process_name", 'M', ""), RANKS);
 	for (int hop = 0; hop < RANKS * LAPS; hop++) {
 		const char *event;
-		char name[16];
+		char name[32];
 
 		snprintf(name, sizeof(name), "event %d", hop);
 		event = find_event(name, 'i', "");
