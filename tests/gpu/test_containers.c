@@ -2,6 +2,7 @@
 /* GPU peers in containers that share nothing but the GPU and a folder. */
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #include "gpu/transfer.h"
@@ -15,9 +16,12 @@ struct container {
 static void transfer_every_kind(int unused, void *arg)
 {
 	const struct container *container = arg;
-	struct end end = end_join_on_gpu(container->rank, container->socket, 0);
+	struct end end;
 
-	require(getpid() == 1);
+	/* The driver looks for its process in /proc. */
+	require(getpid() == 1 && !mount("none", "/", "", MS_REC | MS_PRIVATE, NULL));
+	require(!mount("proc", "/proc", "proc", 0, NULL) || !driver_is_real);
+	end = end_join_on_gpu(container->rank, container->socket, 0);
 	for (int kind = 0; kind_on_gpu(kind); kind++) {
 		struct buffer buffer = buffer_create(end.context, kind, 2 * CHUNK_BYTES);
 		enum shunt_protocol protocol = transfer(&end, &buffer, 1, 3 * MIB);
@@ -43,7 +47,7 @@ static void containers_map_what_can_be_exported(int rank, int socket)
 	require(rank ? hear(socket, folder, sizeof(folder)) :
 		       mkdtemp(folder) && tell(socket, folder, sizeof(folder)));
 	setenv("SHUNT_SOCKET_DIR", folder, 1);
-	require(unshare_somehow(CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNET));
+	require(unshare_somehow(CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS));
 	first = child_start(transfer_every_kind, &(struct container){ rank, socket });
 	require(!child_finish(&first) && meet(socket));
 	require(rank || !rmdir(folder));
