@@ -194,6 +194,11 @@ bool worker_watch_until(struct shunt_worker *worker, bool (*done)(void *arg), vo
 {
 	bool is_done;
 
+	/*
+	 * What ended the last watch was no work, and left the naps long. Two ends that answer each
+	 * other would then each oversleep enough to put the other to sleep.
+	 */
+	worker->habits.nap_ns = 0;
 	worker->nr_watching++;
 	is_done = worker_wait_until(worker, done, arg, timeout_ms);
 	worker->nr_watching--;

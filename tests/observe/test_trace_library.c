@@ -117,6 +117,30 @@ static void shows_one_sided_operations(void **state)
 	find_event("signal-wait", 'b', "\"value\":2");
 }
 
+/* Naps double from 25 to 800 us, so 2 ms hold 5 only if they start short. A busy machine takes
+ * tries. */
+static void each_wait_for_a_signal_starts_with_short_naps(void **state)
+{
+	const struct shunt_trace_attr attr = { sizeof(attr), SHUNT_TRACE_LIBRARY, 64 * TEST_KIB };
+	static const uint64_t word;
+	struct pair pair;
+	size_t nr_naps = 0;
+
+	pair_open(&pair, NULL);
+	for (uint64_t began = test_now_ms();
+	     nr_naps < 5 && test_now_ms() < began + TEST_TIMEOUT_MS;) {
+		assert_result(shunt_signal_wait(pair.a.worker, &word, 1, 10), -ETIMEDOUT);
+		assert_ok(shunt_trace_open(trace_path, &attr));
+		assert_result(shunt_signal_wait(pair.a.worker, &word, 1, 2), -ETIMEDOUT);
+		assert_ok(shunt_trace_close());
+		read_trace(trace_path);
+		nr_naps = count_events("sleep", 'B', "");
+		assert_ok(unlink(trace_path));
+	}
+	assert_true(nr_naps >= 5);
+	pair_close(&pair);
+}
+
 /* A token goes round. Each hop has its own tag, and is marked before it is sent. */
 static void pass_token(struct rank *rank)
 {
@@ -194,6 +218,7 @@ int main(int argc, char **argv)
 		trace_test(shows_connections_transfers_and_waits),
 		trace_test(shows_active_messages),
 		trace_test(shows_one_sided_operations),
+		trace_test(each_wait_for_a_signal_starts_with_short_naps),
 		trace_test(puts_all_ranks_on_one_time_line),
 		trace_test(a_programs_trace_gets_them_only_if_it_asks),
 		trace_test(a_bad_setting_fails_the_context),
