@@ -7,7 +7,7 @@ CUDA_DOUBLE := $(O)/cuda-double/libcuda.so.1
 GPU_SUPPORT := $(call objects,tests/gpu/driver.c tests/gpu/runner.c tests/transport/pins.c) \
 	$(SUPPORT_OBJECTS)
 GPU_PAIR := $(call objects,tests/gpu/pair.c tests/gpu/transfer.c)
-# In the order of running: the last test of the last one kills a process.
+# In the order of running: the last two each end with a test that kills a process.
 GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue am batch containers networks transfers \
 	rma ordering)
 HAVE_NVCC := $(shell command -v $(NVCC))

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # One-sided transfers, on every plug-in.
 
-rma_OBJECTS := $(call objects,tests/transport/fixture.c lib/util/siphash.c)
+rma_OBJECTS := $(call objects,tests/transport/fixture.c tests/transport/pins.c lib/util/siphash.c)
 rma_NEEDS := $(FAKENIC)
 
 RERUNS += rma_tcp rma_fakenic

@@ -115,6 +115,20 @@ static void a_stale_key_is_refused(void **state)
 	link_down(&link);
 }
 
+/* It has used the key, and makes no progress from then until its next put. */
+static void an_initiator_that_missed_the_end_is_refused(void **state)
+{
+	struct link_up link = link_up(*state, WINDOW_BYTES, test_is_shared(), 0);
+	uint64_t word;
+
+	assert_ok(pair_get(&link, 0, &word, WORD));
+	assert_ok(shunt_window_destroy(link.target.window, TEST_TIMEOUT_MS));
+	link.target.window = NULL;
+	assert_all_stale(&link, NULL, false);
+	assert_unharmed(&link);
+	link_down(&link);
+}
+
 static void a_flush_gives_the_error_once(void **state)
 {
 	for (int any = 0; any < 2; any++) {
@@ -302,6 +316,7 @@ int main(int argc, char **argv)
 		on_both_memories(a_range_out_of_bounds_is_refused),
 		on_both_memories(a_read_only_window_is_only_read),
 		on_both_memories(a_stale_key_is_refused),
+		on_both_memories(an_initiator_that_missed_the_end_is_refused),
 		on_both_memories(a_flush_gives_the_error_once),
 		on_both_memories(a_put_that_fails_sends_no_signal),
 		pair_test(a_damaged_key_does_not_open),

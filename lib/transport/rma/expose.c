@@ -115,26 +115,42 @@ void window_publish(struct shunt_window *window)
 	set_token(window, window->key.token);
 }
 
+/* A peer whose QP we have yet to see connect may have seen that already. */
 static bool may_use_rdma(const struct shunt_peer *peer, const struct shunt_window *window)
 {
-	if (peer->phase != PEER_UP || !peer_has_cap(peer, SHUNT_CAP_ASYNC_WRITE))
+	if ((peer->phase != PEER_WIRING && peer->phase != PEER_UP) || !peer->rails[0].qp ||
+	    !peer_has_cap(peer, SHUNT_CAP_ASYNC_WRITE))
 		return false;
 	return memchr(window->key.device_numbers, (int)(peer->rails[0].port - peer->worker->ports),
 		      window->key.nr_devices);
 }
 
-void window_recall(struct shunt_window *window)
+static void recall_from(struct shunt_peer *peer, const struct shunt_window *window)
 {
 	union wire_message recall = { .recall = { { .type = WIRE_RECALL }, window->key.token } };
+
+	if (peer->phase != PEER_UP || !may_use_rdma(peer, window) || !flow_get(peer))
+		return;
+	peer->rma->nr_recalls++;
+	message_send(peer, &recall);
+}
+
+void window_recall(struct shunt_window *window)
+{
 	struct shunt_peer *peer, *next;
 
 	set_token(window, 0);
-	list_for_each_entry_safe(peer, next, &window->worker->peers, node) {
-		if (!may_use_rdma(peer, window) || !flow_get(peer))
-			continue;
-		peer->rma->nr_recalls++;
-		message_send(peer, &recall);
-	}
+	list_for_each_entry_safe(peer, next, &window->worker->peers, node)
+		recall_from(peer, window);
+}
+
+void recalls_send(struct shunt_peer *peer)
+{
+	const struct rma_worker *rma = peer->worker->rma;
+
+	for (uint32_t slot = 0; slot < rma->nr_slots; slot++)
+		if (rma->windows[slot] && rma->windows[slot]->revoked_at)
+			recall_from(peer, rma->windows[slot]);
 }
 
 int rma_on_recalled(struct shunt_peer *peer, const struct arrival *arrival)
@@ -150,10 +166,11 @@ int rma_on_recalled(struct shunt_peer *peer, const struct arrival *arrival)
 
 bool window_awaits_answers(const struct shunt_window *window)
 {
-	const struct rma_flow *flow;
+	const struct shunt_peer *peer;
 
-	list_for_each_entry(flow, &window->worker->rma->flows, node)
-		if (flow->nr_recalls && may_use_rdma(flow->peer, window))
+	list_for_each_entry(peer, &window->worker->peers, node)
+		if (may_use_rdma(peer, window) &&
+		    (peer->phase != PEER_UP || (peer->rma && peer->rma->nr_recalls)))
 			return clock_ns() - window->revoked_at < RECALL_PATIENCE_NS;
 	return false;
 }

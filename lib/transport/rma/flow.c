@@ -61,8 +61,10 @@ void flow_check_pulse(struct rma_flow *flow)
 
 void rma_peer_up(struct shunt_peer *peer)
 {
-	if (peer->worker->rma && peer->worker->rma->nr_slots)
-		offers_send(peer, 0);
+	if (!peer->worker->rma || !peer->worker->rma->nr_slots)
+		return;
+	offers_send(peer, 0);
+	recalls_send(peer);
 }
 
 bool rma_work(struct shunt_peer *peer)

@@ -191,7 +191,9 @@ enum shunt_protocol remote_protocol(const struct shunt_remote *remote, enum rma_
 {
 	if (path == PATH_GPU_MAPPED)
 		return SHUNT_PROTOCOL_MAPPED;
-	if (path == PATH_DIRECT)
+	if (path == PATH_DIRECT &&
+	    (!memory_on_gpu(place) ||
+	     peer_device(remote->flow->peer)->info->memory_kinds & 1u << place->kind))
 		return SHUNT_PROTOCOL_DIRECT;
 	if (memory_on_gpu(place) || key_is_on_gpu(&remote->key))
 		return SHUNT_PROTOCOL_HOST_STAGED;

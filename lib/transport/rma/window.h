@@ -54,6 +54,8 @@ void window_expose(struct shunt_window *window);
 /* For a window whose key is sealed, and for one that has just been revoked. */
 void window_publish(struct shunt_window *window);
 void window_recall(struct shunt_window *window);
+/* Tells a peer that has just connected of the windows that are going. */
+void recalls_send(struct shunt_peer *peer);
 /* Whether a peer that has yet to answer the recall may still use the registrations. */
 bool window_awaits_answers(const struct shunt_window *window);
 void window_unexpose(struct shunt_window *window);
