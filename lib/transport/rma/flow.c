@@ -74,10 +74,13 @@ bool rma_work(struct shunt_peer *peer)
 
 	if (!flow)
 		return false;
-	worked = serve_work(flow);
-	worked |= direct_work(flow);
+	worked = direct_work(flow);
 	worked |= copy_work(flow);
-	return ops_work(flow) || worked;
+	flow_gather(flow, true);
+	worked |= serve_work(flow);
+	worked |= ops_work(flow);
+	flow_gather(flow, false);
+	return worked;
 }
 
 bool rma_has_work(const struct shunt_peer *peer)

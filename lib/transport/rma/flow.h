@@ -73,6 +73,15 @@ static inline bool flow_has_cap(const struct rma_flow *flow, uint64_t cap)
 	return peer_has_cap(flow->peer, cap);
 }
 
+/* Lets the device send the messages between two calls together. Nothing may be read meanwhile. */
+static inline void flow_gather(const struct rma_flow *flow, bool on)
+{
+	const struct rail *rail = &flow->peer->rails[0];
+
+	if (rail->ops->gather)
+		rail->ops->gather(rail->qp, on);
+}
+
 /* flow.c */
 
 /* NULL, with the error text, if memory has run out. */

@@ -96,15 +96,14 @@ static int send_gets(struct rma_op *op)
 
 	while (rma_has_block(op)) {
 		struct wire_get *get = reserve(op, op->remote, block->offset, sizeof(*get));
+		struct part part = { .op = op, .block = *block, .type = WIRE_GET };
 		uint32_t length = min_u64(block->length, MAX_GET_BYTES);
 
 		if (!get)
 			return -EAGAIN;
 		get->length = length;
-		commit(
-			(struct part){
-				op, { block->local, block->offset, length }, WIRE_GET, false },
-			&get->part, sizeof(*get));
+		part.block.length = length;
+		commit(part, &get->part, sizeof(*get));
 		block_advance(block, length);
 	}
 	return 0;
@@ -145,7 +144,7 @@ void messages_forget(struct rma_op *op)
 	for (uint32_t i = messages->answered; i != messages->sent; i++) {
 		struct part *part = &messages->parts[i % MAX_UNANSWERED_PARTS];
 
-		if (part->op == op) {
+		if (part->op == op && part->type == WIRE_GET) {
 			part->op = NULL;
 			op->nr_parts--;
 		}
@@ -162,7 +161,7 @@ void messages_take_back(struct rma_flow *flow,
 		struct rma_op *op = part->op;
 		int error;
 
-		if (!op || !op->is_copyable)
+		if (!op || !op->is_copyable || part->type != WIRE_GET)
 			continue;
 		error = op->result ?: copy(op, &part->block);
 		if (error == -EXDEV)

@@ -270,8 +270,11 @@ int rma_post(struct rma_op *op, const struct operation *operation, struct shunt_
 	}
 	enqueue(op);
 	op->is_posting = true;
-	if (is_first && peer->phase == PEER_UP)
+	if (is_first && peer->phase == PEER_UP) {
+		flow_gather(flow, true);
 		ops_start(flow);
+		flow_gather(flow, false);
+	}
 	op->is_posting = false;
 	if (op->state == RMA_ENDED) {
 		error = op->result;
@@ -316,7 +319,8 @@ void rma_cancel(struct shunt_request *request)
 		return;
 	}
 	/* What has been sent will land, so anything but a get waits for its answer. */
-	if (op->state != RMA_QUEUED && !op->word.remote && !(op->kind == RMA_GET && op->nr_parts))
+	if (op->state != RMA_QUEUED && !op->word.remote &&
+	    (op->kind != RMA_GET || !op->nr_parts || op->word_remote))
 		return;
 	rma_set_error(op, fail(-ECANCELED, "the %s was cancelled%s", name_of(op),
 			       op->has_begun ? " in mid-transfer" : ""));
