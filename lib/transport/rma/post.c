@@ -7,7 +7,7 @@
 
 /* Longer copies leave the gate now and then. */
 #define MAX_QUICK_BYTES (64 * KIB)
-#define SIGNAL_SPINS 256
+#define SIGNAL_SPINS 128
 
 int rma_check_remote(struct shunt_remote *remote)
 {
@@ -296,7 +296,7 @@ int shunt_signal_wait(struct shunt_worker *worker, const uint64_t *word, uint64_
 	if (error)
 		return error;
 	worker_tick(worker);
-	for (int i = 0; i < SIGNAL_SPINS && timeout_ms && !worker->habits.shares_core; i++) {
+	for (int i = 0; i < SIGNAL_SPINS && timeout_ms; i++) {
 		if (has_come(&awaited))
 			return 0;
 		worker_poll(worker);
