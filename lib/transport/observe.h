@@ -9,24 +9,26 @@
 #include "transport/worker.h"
 #include "util/trace.h"
 
-void trace_posted(const struct shunt_request *request) __cold;
-void trace_completed(const struct shunt_request *request) __cold;
+/* Not __cold: GCC would move the end of a fast path out of line with them. */
+void trace_posted(const struct shunt_request *request);
+void trace_completed(const struct shunt_request *request);
 void trace_done(const struct shunt_peer *peer, enum op_kind kind, enum shunt_protocol protocol,
-		uint64_t bytes, uint64_t detail) __cold;
-void trace_handler_begin(const struct shunt_am *message) __cold;
-void trace_handler_end(void) __cold;
-void trace_wait_begin(const struct shunt_worker *worker) __cold;
-void trace_wait_end(bool is_done) __cold;
-void trace_step(const struct shunt_peer *peer, enum wire_type type, bool is_sent) __cold;
-void trace_unexpected(const struct shunt_peer *peer, uint64_t bytes, uint64_t tag) __cold;
+		uint64_t bytes, uint64_t detail);
+void trace_handler_begin(const struct shunt_am *message);
+void trace_handler_end(void);
+void trace_wait_begin(const struct shunt_worker *worker);
+void trace_wait_end(bool is_done);
+void trace_step(const struct shunt_peer *peer, enum wire_type type, bool is_sent);
+void trace_unexpected(const struct shunt_peer *peer, uint64_t bytes, uint64_t tag);
 
 static __force_inline void count_traffic(struct shunt_peer *peer, enum op_kind kind,
 					 enum shunt_protocol protocol, uint64_t bytes)
 {
 	struct traffic *traffic = &peer->facts.traffic[protocol][kind];
 
-	traffic->count++;
-	traffic->bytes += bytes;
+	/* Two plain additions, which are quicker than the one vector that GCC would make. */
+	WRITE_ONCE(traffic->count, traffic->count + 1);
+	WRITE_ONCE(traffic->bytes, traffic->bytes + bytes);
 }
 
 /* An operation that needed no request. `detail` is as its kind's traits say. */
