@@ -5,16 +5,25 @@
  */
 #include <stdlib.h>
 
+#include "transport/rma/flow.h"
 #include "transport/rma/layout.h"
-#include "transport/rma/op.h"
 #include "transport/threads.h"
 #include "util/settings.h"
+
+/* A new list's page faults would cost more than filling it, so one up to this long is kept. */
+#define MAX_SPARE_BLOCKS (256 * KIB)
+
+struct block_list {
+	size_t room;
+	/* None is empty. */
+	struct rma_block blocks[];
+};
 
 struct batch_op {
 	struct rma_op op;
 	size_t taken, nr_blocks;
-	/* None is empty. */
-	struct rma_block blocks[];
+	/* NULL once a GPU has taken all. */
+	struct block_list *list;
 };
 
 /* The whole of one end of a batch: a buffer, or the window from some offset on. */
@@ -22,13 +31,44 @@ struct side {
 	const char *name;
 	struct shunt_selection selection;
 	uint64_t length;
+	/* Copies from the layout, which stay in registers. A row is a grid of one dimension. */
+	uint32_t count;
+	bool is_row;
+	uint64_t stride, block_length;
 };
+
+static struct block_list *take_list(struct rma_worker *rma, size_t room)
+{
+	struct block_list *list = rma->spare_list;
+
+	if (list && list->room >= room) {
+		rma->spare_list = NULL;
+		return list;
+	}
+	list = malloc(sizeof(*list) + room * sizeof(list->blocks[0]));
+	if (list)
+		list->room = room;
+	return list;
+}
+
+static void give_back_list(struct batch_op *batch)
+{
+	struct rma_worker *rma = batch->op.remote->worker->rma;
+	struct block_list *list = batch->list, *spare = rma->spare_list;
+
+	batch->list = NULL;
+	if (list && list->room <= MAX_SPARE_BLOCKS && (!spare || spare->room < list->room)) {
+		rma->spare_list = list;
+		list = spare;
+	}
+	free(list);
+}
 
 static __force_inline bool take_block(struct batch_op *batch, struct rma_block *block)
 {
 	if (batch->taken == batch->nr_blocks)
 		return false;
-	*block = batch->blocks[batch->taken++];
+	*block = batch->list->blocks[batch->taken++];
 	return true;
 }
 
@@ -37,28 +77,36 @@ static bool next_block(struct rma_op *op, struct rma_block *block)
 	return take_block(container_of(op, struct batch_op, op), block);
 }
 
-/* Returns the number of lines, and adds their lengths to `*bytes`. */
+/* Returns the number of lines, and in `*bytes` the sum of their lengths. */
 static uint32_t fill_table(struct batch_op *batch, const struct remote_view *view,
 			   struct gpu_copy *table, uint32_t room, uint64_t *bytes)
 {
-	const struct remote_extent *extent = view->extents;
+	const struct rma_block *blocks = batch->list->blocks;
+	const struct rma_block *next = blocks + batch->taken, *end = blocks + batch->nr_blocks;
+	struct remote_extent extent = view->extents[0];
 	bool is_put = batch->op.kind == RMA_PUT;
 	struct rma_block block = batch->op.block;
+	uint64_t total = 0;
 	uint32_t count = 0;
 
-	while (count < room && (block.length || take_block(batch, &block))) {
-		uint64_t length = min_u64(block.length, GPU_TABLE_LINE_BYTES);
+	while (count < room && (block.length || next < end)) {
+		uint64_t length;
 		char *theirs;
 
-		if (block.offset < extent->start || block.offset >= extent->end)
-			extent = view_find(view, block.offset);
-		length = min_u64(length, extent->end - block.offset);
-		theirs = extent->base + (block.offset - extent->start);
+		if (!block.length)
+			block = *next++;
+		if (unlikely(block.offset < extent.start || block.offset >= extent.end))
+			extent = *view_find(view, block.offset);
+		length = min_u64(min_u64(block.length, GPU_TABLE_LINE_BYTES),
+				 extent.end - block.offset);
+		theirs = extent.base + (block.offset - extent.start);
 		table[count++] = (struct gpu_copy){ is_put ? theirs : block.local,
 						    is_put ? block.local : theirs, length };
 		block_advance(&block, length);
-		*bytes += length;
+		total += length;
 	}
+	*bytes = total;
+	batch->taken = next - blocks;
 	batch->op.block = block;
 	return count;
 }
@@ -85,7 +133,7 @@ static int copy_on_gpu(struct rma_op *op, const struct remote_view *view)
 		return -ENOTSUP;
 	while (!error && (op->block.length || batch->taken < batch->nr_blocks)) {
 		struct gpu_copy *table;
-		uint64_t bytes = 0;
+		uint64_t bytes;
 		uint32_t count;
 
 		error = gpu_queue_reserve_table(op->queue, room, &table);
@@ -96,12 +144,18 @@ static int copy_on_gpu(struct rma_op *op, const struct remote_view *view)
 	}
 	if (error == -ENOTSUP)
 		warn_of_slow_path(op->remote->worker);
+	/* The next batch finds it still in the cache. */
+	if (!error)
+		give_back_list(batch);
 	return error;
 }
 
 static void release(struct rma_op *op)
 {
-	free(container_of(op, struct batch_op, op));
+	struct batch_op *batch = container_of(op, struct batch_op, op);
+
+	give_back_list(batch);
+	free(batch);
 }
 
 static const struct rma_class batch_class = { next_block, copy_on_gpu, release };
@@ -141,10 +195,11 @@ static __force_inline int select_block(const struct side *side, uint32_t pair,
 
 	if (!layout)
 		return 0;
-	if (unlikely(index >= layout->count))
+	if (unlikely(index >= side->count))
 		return fail(-EINVAL, "pair %u has the %s index %u, but that layout has %u blocks",
 			    pair, side->name, index, layout->count);
-	*block = layout_block(layout, index);
+	*block = side->is_row ? (struct shunt_block){ index * side->stride, side->block_length } :
+				layout_block(layout, index);
 	return 0;
 }
 
@@ -187,6 +242,7 @@ static int list_blocks(struct batch_op *batch, uint32_t count, char *buffer, uin
 		       struct side local, struct side remote)
 {
 	uint64_t total = 0, low = UINT64_MAX, high = 0, local_end = UINT64_MAX, remote_end = 0;
+	struct rma_block *blocks = batch->list->blocks;
 	size_t listed = 0;
 
 	for (uint32_t pair = 0; pair < count; pair++) {
@@ -198,11 +254,10 @@ static int list_blocks(struct batch_op *batch, uint32_t count, char *buffer, uin
 		if (!here.length)
 			continue;
 		if (listed && here.offset == local_end && there.offset == remote_end)
-			batch->blocks[listed - 1].length += here.length;
+			blocks[listed - 1].length += here.length;
 		else
-			batch->blocks[listed++] =
-				(struct rma_block){ buffer + here.offset, offset + there.offset,
-						    here.length };
+			blocks[listed++] = (struct rma_block){ buffer + here.offset,
+							       offset + there.offset, here.length };
 		local_end = here.offset + here.length;
 		remote_end = there.offset + there.length;
 		low = min_u64(low, here.offset);
@@ -216,11 +271,25 @@ static int list_blocks(struct batch_op *batch, uint32_t count, char *buffer, uin
 	return 0;
 }
 
+static struct side side_of(const char *name, struct shunt_selection selection, uint64_t length)
+{
+	const struct shunt_layout *layout = selection.layout;
+	struct side side = { .name = name, .selection = selection, .length = length };
+
+	if (layout) {
+		side.count = layout->count;
+		side.is_row = layout->nr_dimensions == 1;
+		side.stride = layout->dimensions[0].stride;
+		side.block_length = layout->block_length;
+	}
+	return side;
+}
+
 static int create_batch(struct shunt_remote *remote, uint64_t offset, char *buffer, size_t length,
 			const struct shunt_batch *asked, struct batch_op **created)
 {
-	struct side ours = { "local", asked->local, length };
-	struct side theirs = { "remote", asked->remote, remote->key.length - offset };
+	struct side ours = side_of("local", asked->local, length);
+	struct side theirs = side_of("remote", asked->remote, remote->key.length - offset);
 	struct batch_op *batch;
 	int error = check_batch(asked, &ours, &theirs);
 
@@ -228,14 +297,16 @@ static int create_batch(struct shunt_remote *remote, uint64_t offset, char *buff
 		return error;
 	if ((!buffer && length) || length > PTRDIFF_MAX)
 		return fail(-EINVAL, "there is no buffer of %zu bytes at %p", length, buffer);
-	batch = malloc(sizeof(*batch) + asked->count * sizeof(batch->blocks[0]));
+	batch = malloc(sizeof(*batch));
 	if (!batch)
-		return fail(-ENOMEM, "no memory for a batch of %llu pairs",
-			    (unsigned long long)asked->count);
-	*batch = (struct batch_op){ .op = { .class = &batch_class, .remote = remote } };
-	error = list_blocks(batch, asked->count, buffer, offset, ours, theirs);
+		return fail(-ENOMEM, "no memory for a batch");
+	*batch = (struct batch_op){ .op = { .class = &batch_class, .remote = remote },
+				    .list = take_list(remote->worker->rma, asked->count) };
+	error = batch->list ? list_blocks(batch, asked->count, buffer, offset, ours, theirs) :
+			      fail(-ENOMEM, "no memory for a batch of %llu pairs",
+				   (unsigned long long)asked->count);
 	if (error)
-		free(batch);
+		release(&batch->op);
 	else
 		*created = batch;
 	return error;
@@ -263,7 +334,7 @@ static int post(struct shunt_remote *remote, enum rma_kind kind, uint64_t offset
 		error = rma_check_signal(remote, asked.signal, &batch->op.word);
 	if (!error)
 		return rma_post(&batch->op, &operation, handle);
-	free(batch);
+	release(&batch->op);
 	return error;
 }
 

@@ -186,6 +186,7 @@ void rma_free_worker(struct shunt_worker *worker)
 		remote_put(remote);
 	list_for_each_entry_safe(op, next_op, &rma->spare_ops, node)
 		free(op);
+	free(rma->spare_list);
 	free(rma->failure.why);
 	free(rma);
 	worker->rma = NULL;

@@ -16,6 +16,8 @@ struct rma_worker {
 	/* Operations of class `rma_pooled`, for reuse. */
 	struct list_head spare_ops;
 	uint32_t nr_spare_ops;
+	/* A batch's list of blocks, for reuse; from malloc(). */
+	struct block_list *spare_list;
 	/* The first error that the next flush must give of a peer that has been closed. */
 	struct rma_failure {
 		int error;
