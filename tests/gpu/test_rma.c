@@ -245,10 +245,11 @@ static void a_signal_follows_gpu_data(int rank, int socket)
 	};
 	static const enum buffer_kind flag_kinds[] = { BUFFER_CUDA_MALLOC, BUFFER_SHUNT_HOST,
 						       BUFFER_MALLOC };
-	struct end end = end_join_on_gpu(rank, socket, 0);
 
 	shunt_log_set(SHUNT_LOG_ERROR, NULL, NULL);
 	for (size_t i = 0; i < ARRAY_SIZE(routes) * ARRAY_SIZE(flag_kinds); i++) {
+		/* A new pair has no old buffer to unmap, which would wait for the paused GPU. */
+		struct end end = end_join_on_gpu(rank, socket, 0);
 		enum buffer_kind kind = flag_kinds[i / ARRAY_SIZE(routes)];
 		const enum buffer_kind *route = routes[i % ARRAY_SIZE(routes)];
 		struct side data =
@@ -259,8 +260,8 @@ static void a_signal_follows_gpu_data(int rank, int socket)
 		put_and_watch_signal(&data, &flag, SHUNT_SIGNAL_ADD, 3);
 		side_close(&flag);
 		side_close(&data);
+		end_leave(&end);
 	}
-	end_leave(&end);
 }
 
 static void a_put_waits_for_its_stream(int rank, int socket)
