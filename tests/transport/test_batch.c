@@ -196,6 +196,46 @@ static void signal_never_overtakes_its_blocks(void **state)
 		signal_after_blocks(way & 1, way & 2, way & 4 ? SHUNT_SIGNAL_ADD : 0);
 }
 
+/* The target stops as soon as the blocks have been read, so that the signal is left on its way. */
+static void end_get_before_signal(bool shared, uint32_t flags, bool cancels)
+{
+	struct shunt_signal signal = { .flags = flags, .offset = 128, .value = 5 };
+	struct shunt_layout *layout = row_of(32, 2, 64);
+	struct shunt_batch batch = { 0, 0, 2, { layout, NULL }, { layout, NULL }, &signal };
+	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS, at_end;
+	struct shunt_request *request;
+	struct stage stage;
+	int result;
+
+	stage_open(&stage, 128, shared, 0);
+	expect(&stage, false, 0, 0, 32);
+	expect(&stage, false, 64, 64, 32);
+	assert_ok(post(&stage, false, 0, &batch, &request));
+	while (memcmp(stage.ours, stage.expected[0], stage.length) != 0) {
+		shunt_progress(stage.pair.b.worker);
+		shunt_progress(stage.pair.a.worker);
+		assert_true(test_now_ms() < deadline);
+	}
+	if (cancels)
+		assert_ok(shunt_cancel(request));
+	result = shunt_wait(&request, 10, NULL);
+	if (request)
+		result = pair_wait(&stage.pair, &request, NULL);
+	at_end = *stage.word;
+	assert_result(result, cancels && !at_end ? -ECANCELED : 0);
+	assert_int_equal(at_end, result ? 0 : 5);
+	pair_settle(&stage.pair);
+	assert_int_equal(*stage.word, at_end);
+	stage_close(&stage);
+	shunt_layout_destroy(layout);
+}
+
+static void get_does_not_end_while_its_signal_is_on_its_way(void **state)
+{
+	for (int way = 0; way < 8; way++)
+		end_get_before_signal(way & 1, way & 2 ? SHUNT_SIGNAL_ADD : 0, way & 4);
+}
+
 static void flush_stands_for_batches_with_no_request(void **state)
 {
 	struct shunt_signal signal = { .flags = SHUNT_SIGNAL_ADD, .offset = 6400, .value = 1 };
@@ -324,6 +364,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(any_subset_of_a_layout_moves),
 		cmocka_unit_test(grids_pack_and_unpack_at_either_end),
 		cmocka_unit_test(signal_never_overtakes_its_blocks),
+		cmocka_unit_test(get_does_not_end_while_its_signal_is_on_its_way),
 		cmocka_unit_test(flush_stands_for_batches_with_no_request),
 		cmocka_unit_test(one_bad_pair_stops_all),
 		cmocka_unit_test(bad_layouts_are_refused),
