@@ -15,7 +15,8 @@ enum {
 	FETCH_AND_ANSWER,
 	HOP,
 	TRY_TO_DEADLOCK,
-	BLOCK
+	BLOCK,
+	IGNORE
 };
 
 static int nr_handled, next_from[MAX_CONTEXTS];
@@ -117,6 +118,29 @@ static void a_handler_fetches_an_argument_passed_by_reference(void)
 	require(matches);
 }
 
+/* Each fetch asks the owner, whose copy of a long action is on its way to the asker meanwhile. */
+static void ask_owners_during_long_actions(void)
+{
+	static char buffer[16 * TEST_MIB];
+	const GlobalPointer nowhere = { buffer, next_context() };
+	char byte;
+
+	for (int round = 1; round <= 4; round++) {
+		ok(ports1_RemoteAction(next_context(), IGNORE, buffer, sizeof(buffer), NULL));
+		do
+			expect(ports1_FetchStart(&byte, nowhere, 1, NULL), -EFAULT,
+			       "is not memory");
+		while (handled() < round);
+	}
+}
+
+static void copies_at_their_limit_hold_up_no_fetch(void **state)
+{
+	setenv("SHUNT_UNEXPECTED_BYTES", "64K", 1);
+	contexts_run(2, ask_owners_during_long_actions);
+	unsetenv("SHUNT_UNEXPECTED_BYTES");
+}
+
 static void finalizing_waits_for_the_actions_of_actions(void)
 {
 	int hops = NR_HOPS * size;
@@ -214,6 +238,7 @@ int main(int argc, char **argv)
 		in_contexts(3, the_handler_gets_the_asker_and_a_copy),
 		in_contexts(3, each_askers_actions_run_in_order),
 		in_contexts(2, a_handler_fetches_an_argument_passed_by_reference),
+		cmocka_unit_test(copies_at_their_limit_hold_up_no_fetch),
 		in_contexts(3, finalizing_waits_for_the_actions_of_actions),
 		in_contexts(1, a_handler_cannot_wait_for_handlers),
 		in_contexts(1, a_slow_handler_holds_its_asker_back),

@@ -63,9 +63,14 @@ static bool make_room(int result, double began)
 	return true;
 }
 
+static struct reply reply_to(const struct call *call, int result)
+{
+	return (struct reply){ call->handle, call->target, result, true };
+}
+
 static int send_reply(struct shunt_peer *peer, const struct call *call, int result)
 {
-	const struct reply reply = { call->handle, call->target, result, true };
+	const struct reply reply = reply_to(call, result);
 
 	return shunt_am_send(peer, AM_REPLY, &reply, sizeof(reply), NULL, 0, NULL, NULL);
 }
@@ -79,7 +84,9 @@ void on_action(void *arg, const struct shunt_am *message)
 		return;
 	action = malloc(sizeof(*action) + message->length);
 	if (!action) {
-		send_reply(message->peer, call, -ENOMEM);
+		const struct reply reply = reply_to(call, -ENOMEM);
+
+		reply_without_waiting(message->peer, &reply, NULL);
 		return;
 	}
 	*action =

@@ -32,8 +32,7 @@ void on_look_up(void *arg, const struct shunt_am *message)
 	card = segment_card_at(question->address);
 	pthread_mutex_unlock(&runtime->lock);
 	reply = (struct reply){ question->handle, question->rank, card ? 0 : -EFAULT, false };
-	shunt_am_send(message->peer, AM_REPLY, &reply, sizeof(reply), card,
-		      card ? sizeof(*card) : 0, NULL, NULL);
+	reply_without_waiting(message->peer, &reply, card);
 }
 
 static int ask_owner(int rank, struct shunt_peer *peer, void *address, struct segment_card *card)
@@ -47,8 +46,9 @@ static int ask_owner(int rank, struct shunt_peer *peer, void *address, struct se
 	operation->card = card;
 	operation->awaits_reply = true;
 	question.handle = operation->handle;
-	error = from_shunt(
-		shunt_am_send(peer, AM_LOOK_UP, &question, sizeof(question), NULL, 0, NULL, NULL));
+	error = from_shunt(shunt_am_send(peer, AM_LOOK_UP, &question, sizeof(question), NULL, 0,
+					 NULL, &operation->request));
+	error = error ?: await_request(&operation->request, NULL);
 	error = error ?: operation_await_reply(operation);
 	if (!error && operation->result)
 		error = fail(-EFAULT, "%p is not memory from rank %d's ports1_SharedMalloc()",

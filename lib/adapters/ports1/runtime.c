@@ -135,6 +135,7 @@ static int end(int error)
 	}
 	shunt_context_destroy(runtime->context);
 	actions_destroy();
+	replies_destroy();
 	far_segments_destroy();
 	segments_destroy();
 	operations_destroy();

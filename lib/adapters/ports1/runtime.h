@@ -84,6 +84,9 @@ struct runtime {
 	/* Atomic. See struct arrival. */
 	bool was_busy;
 
+	/* Only for handlers of active messages, which the worker's lock keeps apart. */
+	struct queued_reply *queued_replies;
+
 	/* Guards the fields that follow it, and the setting of `size` and `members`. */
 	pthread_mutex_t lock;
 	/* handles.c */
@@ -151,6 +154,14 @@ void operation_free(struct operation *operation);
 int operation_await_reply(struct operation *operation);
 void on_reply(void *arg, const struct shunt_am *message);
 void operations_destroy(void);
+
+/* replies.c */
+
+/* For a handler of active messages. `card` is NULL, or lasts as long as the worker. */
+void reply_without_waiting(struct shunt_peer *peer, const struct reply *reply,
+			   const struct segment_card *card);
+/* Once the worker is destroyed. */
+void replies_destroy(void);
 
 /* memory.c */
 
