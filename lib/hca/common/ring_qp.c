@@ -183,10 +183,14 @@ void ring_qp_commit(struct shunt_hca_qp *base, uint32_t length)
 {
 	struct ring_qp *qp = to_ring_qp(base);
 
-	if (shuttle_takes(&qp->shuttle, length))
+	if (shuttle_takes(&qp->shuttle, length)) {
 		shuttle_commit(&qp->shuttle, qp->tx.head, length);
-	else
+		/* With more peers the caller has others to send to, and polls each less often. */
+		if (qp->set->nr_active <= ALWAYS_ACTIVE)
+			shuttle_give_time();
+	} else {
 		ring_commit(&qp->tx, length);
+	}
 	/* What membarrier() turns into fence A. */
 	barrier();
 	if (unlikely(READ_ONCE(qp->tx.control->watch) != qp->unfenced_watch))

@@ -21,6 +21,8 @@
 #define SHUTTLE_SECOND_MARK 0x200
 #define SHUTTLE_NO_MARK 0x400
 
+#define SHUTTLE_IDLE_MULTIPLIES 64
+
 struct shuttle {
 	uint64_t *line;
 	/* The peer's mark while it has the shuttle; SHUTTLE_NO_MARK otherwise. */
@@ -68,6 +70,23 @@ static __force_inline void shuttle_commit(struct shuttle *shuttle, uint64_t head
 	shuttle->awaited_mark = shuttle->their_mark;
 	/* Publishes the payload, and ends our reads; pairs with the acquire in shuttle_length(). */
 	store_release(shuttle->line, ring_stamp(head) | shuttle->our_mark | length);
+}
+
+/*
+ * Polling the line at once would take it back from the peer between its read and its reply, which
+ * costs two more crossings. So the sender first idles for about as long as the peer needs, 200
+ * cycles. PAUSE will not do: its length varies tenfold among cores.
+ */
+static __force_inline void shuttle_give_time(void)
+{
+#ifdef __x86_64__
+	uint64_t chain = 1;
+
+	for (int i = 0; i < SHUTTLE_IDLE_MULTIPLIES; i++)
+		__asm__ volatile("imul %0, %0" : "+r"(chain));
+	/* No later load may run ahead. */
+	__builtin_ia32_lfence();
+#endif
 }
 
 /* The length of the message that is due at `tail`; above RING_LINE_MESSAGE if there is none. */
