@@ -56,6 +56,8 @@ void recv_cancel(struct shunt_request *request);
 
 /* rendezvous_read.c */
 
+/* Its device could not register a buffer, for the reason in the error text. */
+void peer_note_unregistered(struct shunt_peer *peer, uint64_t length);
 /* Makes a send's offer readable, if its buffer can be registered. */
 void read_offer(struct shunt_request *request);
 /* Learns from a FETCH or FINISH whether the receiver reads, and lets go of the registration. */

@@ -7,17 +7,16 @@
 #define MAX_STARTED_READS 16
 
 /* Only a NIC's transfers lose much by it, and one warning is enough for a worker. */
-static void report_refusal(struct shunt_request *request)
+void peer_note_unregistered(struct shunt_peer *peer, uint64_t length)
 {
-	struct shunt_worker *worker = request->worker;
-	bool is_first =
-		peer_has_cap(request->peer, SHUNT_CAP_ASYNC_READ) && !worker->was_warned_of_copying;
+	struct shunt_worker *worker = peer->worker;
+	bool is_first = peer_has_cap(peer, SHUNT_CAP_ASYNC_READ) && !worker->was_warned_of_copying;
 
+	observe_fallback(peer, FALLBACK_UNREGISTERED, shunt_last_error());
 	worker->was_warned_of_copying |= is_first;
 	log_message(is_first ? SHUNT_LOG_WARN : SHUNT_LOG_DEBUG,
 		    "a buffer of %llu bytes is copied, as %s could not register it: %s",
-		    (unsigned long long)request->length, peer_device(request->peer)->info->name,
-		    shunt_last_error());
+		    (unsigned long long)length, peer_device(peer)->info->name, shunt_last_error());
 }
 
 static int lease_buffer(struct shunt_request *request, uint32_t access)
@@ -32,10 +31,8 @@ static int lease_buffer(struct shunt_request *request, uint32_t access)
 	int error = lease_get(request->worker->context, peer_device(request->peer), &buffer,
 			      &transfer->lease);
 
-	if (error && error != -ENOTSUP) {
-		observe_fallback(request->peer, FALLBACK_UNREGISTERED, shunt_last_error());
-		report_refusal(request);
-	}
+	if (error && error != -ENOTSUP)
+		peer_note_unregistered(request->peer, request->length);
 	return error;
 }
 

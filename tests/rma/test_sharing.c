@@ -110,6 +110,7 @@ static void use_window_past_the_limit(int socket, void *arg)
 	struct pair pair;
 	char *local;
 
+	count_warnings();
 	limit_pinning(8 * TEST_MIB);
 	pair_open(&pair, NULL);
 	link = link_up(&pair, length, false, 0);

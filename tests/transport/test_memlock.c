@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Life under RLIMIT_MEMLOCK. Only children use Shunt, as libibverbs reads the limit just once. */
+#include <shunt/rma.h>
+#include <shunt/stat.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -161,6 +163,55 @@ static void message_longer_than_the_limit_is_streamed(void **state)
 	run_in_child(send_more_than_the_limit, NULL);
 }
 
+static bool has_counted_unregistered(void)
+{
+	struct shunt_stat_fallback fallback = { .size = sizeof(fallback) };
+	struct shunt_snapshot *snapshot;
+	bool found = false;
+
+	require(!shunt_snapshot_create(getpid(), NULL, &snapshot));
+	for (size_t i = 0; !shunt_snapshot_fallback(snapshot, i, &fallback); i++)
+		found |= !strcmp(fallback.kind, "unregistered");
+	shunt_snapshot_destroy(snapshot);
+	return found;
+}
+
+/* Either the window is too long, or it fits and leaves no room for the initiator's buffer. */
+static void put_past_the_limit(int socket, void *window_fits)
+{
+	size_t length = window_fits ? USUAL_LIMIT * 9 / 16 : 64 * TEST_KIB;
+	size_t window_length = window_fits ? length : USUAL_LIMIT + TEST_MIB;
+	char *from = buffer_new(NULL, length, false), *to = buffer_new(NULL, window_length, false);
+	bool is_keyed = device_has_cap(SHUNT_CAP_KEYED_COPY);
+	bool falls_back = device_has_cap(SHUNT_CAP_PINS) && !(is_keyed && window_fits);
+	struct shunt_request *request;
+	struct shunt_window *window;
+	struct shunt_remote *remote;
+	struct shunt_key key;
+	struct pair pair;
+
+	count_warnings();
+	limit_pinning(USUAL_LIMIT);
+	pair_open(&pair, NULL);
+	pattern_fill(from, length, 1);
+	require(!shunt_window_create(pair.b.worker, to, window_length, NULL, &window));
+	require(!shunt_window_key(window, &key));
+	require(!shunt_remote_open(pair.a.peer, &key, sizeof(key), &remote));
+	require(!shunt_put(remote, 0, from, length, NULL, &request));
+	require(!pair_wait(&pair, &request, NULL) && pattern_matches(to, length, 1));
+	require(has_counted_unregistered() == falls_back);
+	require(warnings_counted() == (falls_back && !is_keyed));
+	pair_close(&pair);
+	free(from);
+	free(to);
+}
+
+static void put_past_the_limit_arrives_and_is_not_silent(void **state)
+{
+	run_in_child(put_past_the_limit, NULL);
+	run_in_child(put_past_the_limit, "fits");
+}
+
 static void register_up_to_the_limit(int socket, void *arg)
 {
 	static char pool[USUAL_LIMIT + TEST_MIB];
@@ -207,6 +258,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(tcp_pins_nothing_and_prints_nothing),
 		cmocka_unit_test(device_works_under_a_low_limit_or_names_it),
 		cmocka_unit_test(message_longer_than_the_limit_is_streamed),
+		cmocka_unit_test(put_past_the_limit_arrives_and_is_not_silent),
 		cmocka_unit_test(registering_evicts_the_cache_and_then_names_the_amounts),
 	};
 

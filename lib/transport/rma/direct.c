@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "transport/rendezvous.h"
 #include "transport/rma/flow.h"
 
 #define MAX_PARTS 32
@@ -107,6 +108,7 @@ void direct_lease(struct rma_op *op)
 	struct buffer buffer = { op->span, op->span_length,
 				 op->queue ? op->place.kind : SHUNT_MEMORY_HOST,
 				 op->kind == RMA_GET ? SHUNT_ACCESS_LOCAL_WRITE : 0 };
+	int error = 0;
 
 	if (!op->queue && op->length <= BOUNCE_BYTES)
 		return;
@@ -114,7 +116,9 @@ void direct_lease(struct rma_op *op)
 	if (op->span_length / 4 > op->length && !op->queue)
 		lease_get_kept(peer->worker->context, peer_device(peer), &buffer, &op->lease);
 	else
-		lease_get(peer->worker->context, peer_device(peer), &buffer, &op->lease);
+		error = lease_get(peer->worker->context, peer_device(peer), &buffer, &op->lease);
+	if (error && error != -ENOTSUP)
+		peer_note_unregistered(peer, buffer.length);
 }
 
 /* The next part, aimed at `offset` in the window; NULL if there is no room for one yet. */

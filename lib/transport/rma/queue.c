@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* A peer's queue: starting operations in order, on their paths, with signals after their data. */
 #include "transport/gpu.h"
+#include "transport/rendezvous.h"
 #include "transport/rma/flow.h"
 
 static const struct {
@@ -27,12 +28,30 @@ static int pass_gpu_fence(struct rma_op *op)
 	return result;
 }
 
+/* A kind of memory that the device never takes is no fallback. */
+static void note_if_unregistered(const struct shunt_remote *remote)
+{
+	const struct window_key *key = &remote->key;
+	struct shunt_peer *peer = remote->flow->peer;
+
+	if (!peer_has_cap(peer, SHUNT_CAP_KEYED_COPY | SHUNT_CAP_ASYNC_WRITE) ||
+	    remote_device_keys(remote) ||
+	    (key_is_on_gpu(key) && !(peer_device(peer)->info->memory_kinds & 1u << key->kind)))
+		return;
+	error_set(
+		0,
+		"it is the target's window, which therefore needs the target's progress; SHUNT_LOG=info there tells why");
+	peer_note_unregistered(peer, key->length);
+}
+
 static int choose_path(struct rma_op *op)
 {
 	struct shunt_remote *remote = op->remote;
 	const char *why;
 
 	op->has_begun = true;
+	if (op->length && op->kind <= RMA_GET)
+		note_if_unregistered(remote);
 	op->path = remote_route(remote, op->kind, &op->place, &why);
 	if (op->path == PATH_COPY && copy_can_wait(op)) {
 		op->path = PATH_MESSAGES;
