@@ -257,12 +257,23 @@ static void read_peers(struct reading *reading)
 	sort(&reading->peers, by_address);
 }
 
-/* Until the last sort, `size` holds the order in which operations were found. */
+static bool is_held_up(const struct shunt_stat_operation *record)
+{
+	return !strcmp(record->waits_for, wait_reason_texts[WAITS_FOR_EARLIER]) ||
+	       !strcmp(record->waits_for, wait_reason_texts[WAITS_FOR_FENCE]);
+}
+
+/*
+ * Many share a clock tick, and those that only wait for others must not crowd out the cause. Until
+ * the last sort, `size` holds the order in which operations were found.
+ */
 static int oldest_first(const void *first, const void *second)
 {
 	const struct shunt_stat_operation *a = first, *b = second;
 
-	return compare_u64(b->age_ns, a->age_ns) ?: compare_u64(a->size, b->size);
+	if (a->age_ns != b->age_ns)
+		return compare_u64(b->age_ns, a->age_ns);
+	return is_held_up(a) - is_held_up(b) ?: compare_u64(a->size, b->size);
 }
 
 static void keep_oldest(struct reading *reading)

@@ -306,6 +306,25 @@ static void shows_one_sided_operations_that_wait(void **state)
 	assert_traffic("served-word", SHUNT_PROTOCOL_STREAM, 1, 8);
 }
 
+static void shows_the_cause_before_what_it_holds_up(void **state)
+{
+	struct pair *pair = *state;
+	struct shunt_remote *remote = reach(pair, in, sizeof(in));
+	struct shunt_request *flushing;
+
+	/* The later rounds reuse records, in another order. */
+	for (int round = 0; round < 4; round++) {
+		for (uint64_t i = 0; i < 20; i++) {
+			assert_ok(shunt_put(remote, i, out, 1, NULL, NULL));
+			assert_ok(shunt_fence(pair->a.peer));
+		}
+		assert_ok(shunt_flush(pair->a.worker, pair->a.peer, &flushing));
+		look_at(getpid());
+		assert_contains(seen_operation(0).waits_for, "the target to make progress");
+		assert_ok(pair_wait(pair, &flushing, NULL));
+	}
+}
+
 static uint64_t signal_word;
 
 static void *await_signal(void *worker)
@@ -360,6 +379,7 @@ int main(int argc, char **argv)
 		pair_test(shows_active_messages),
 		pair_test(counts_one_sided_operations_through_a_mapping),
 		pair_test(shows_one_sided_operations_that_wait),
+		pair_test(shows_the_cause_before_what_it_holds_up),
 		pair_test(shows_a_wait_for_a_signal),
 		pair_test(refuses_bad_arguments),
 	};
