@@ -21,7 +21,7 @@
 #define SHUTTLE_SECOND_MARK 0x200
 #define SHUTTLE_NO_MARK 0x400
 
-#define SHUTTLE_IDLE_MULTIPLIES 64
+#define SHUTTLE_IDLE_MULTIPLIES 48
 
 struct shuttle {
 	uint64_t *line;
@@ -74,7 +74,7 @@ static __force_inline void shuttle_commit(struct shuttle *shuttle, uint64_t head
 
 /*
  * Polling the line at once would take it back from the peer between its read and its reply, which
- * costs two more crossings. So the sender first idles for about as long as the peer needs, 200
+ * costs two more crossings. So the sender first idles for about as long as the peer needs, 150
  * cycles. PAUSE will not do: its length varies tenfold among cores.
  */
 static __force_inline void shuttle_give_time(void)
