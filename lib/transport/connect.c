@@ -91,7 +91,7 @@ static int dial_over_tcp(struct shunt_peer *peer)
 	if (worker->context->lacks_interface)
 		return fail(
 			-ECONNREFUSED,
-			"the peer has gone, or is on another host, and SHUNT_NICS, '%.100s', names no network interface to reach that by; add one, such as eth0",
+			"nobody listens at this address on this host, and SHUNT_NICS, '%.100s', names no network interface to reach others by; add one, such as eth0",
 			worker->context->settings->nics);
 	to.nr_ips = 0;
 	for (int i = 0; i < peer->address.nr_ips; i++) {
