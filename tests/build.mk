@@ -25,6 +25,10 @@ TESTS := $(foreach name,$(CMOCKA_SUITES),$($(name)_TESTS))
 .PHONY: tests
 tests: $(TESTS)
 
+# $(call quick,PROGRAMS) leaves out those that take longest, except in a long run.
+SLOW_TESTS := $(addprefix %/transport-,connect flow hostile sandbox sleep) %/rma-processes
+quick = $(if $(SHUNT_TEST_LONG),$(1),$(filter-out $(SLOW_TESTS),$(1)))
+
 # Seconds that one program may take.
 TEST_LIMIT ?= 300
 # The suites, or single programs, that `check` runs; all if empty.
@@ -47,7 +51,8 @@ chosen-tests: $$(CHOSEN_TESTS)
 
 check:
 	@$(MAKE) $(JOBS) $(if $(SUITES),,all) chosen-tests
-	@tests/run $(TEST_LIMIT) $(CHOSEN_TESTS) $(CHOSEN_RERUNS)
+	@tests/run $(TEST_LIMIT) $(CHOSEN_TESTS) \
+		$(if $(SANITIZE),$(call quick,$(CHOSEN_RERUNS)),$(CHOSEN_RERUNS))
 
 check-all:
 	+@$(SIDE_BY_SIDE) $(VM_CHECKS) $(CI_CHECKS)
@@ -61,6 +66,7 @@ check-long:
 
 check-long-host:
 	@SHUNT_TEST_LONG=1 $(MAKE) check TEST_LIMIT=1800
+	@SHUNT_TEST_LONG=1 SHUNT_TEST_USUAL_COUNTS=1 $(MAKE) $(JOBS) check-net TEST_LIMIT=1800
 
 check-long-vm:
 	@SHUNT_TEST_LONG=1 $(MAKE) check-vm

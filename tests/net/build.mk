@@ -9,7 +9,7 @@ CI_PACKAGES += iproute2
 CI_CHECKS += check-net
 # All but the programs that choose their own network.
 SUITES_BETWEEN_HOSTS = $(filter $(O)/tests/verbs-conformance%,$(verbs_TESTS)) \
-	$(filter-out %-idle %-lookup %-memlock %-nic,$(transport_TESTS))
+	$(call quick,$(filter-out %-idle %-lookup %-memlock %-nic,$(transport_TESTS)))
 
 .PHONY: check-net
 check-net: all $(net_TESTS) $$(SUITES_BETWEEN_HOSTS)

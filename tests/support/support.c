@@ -42,7 +42,7 @@ bool test_in_guest(void)
 
 size_t test_count(size_t usual, size_t full)
 {
-	size_t count = test_is_long() ? full : usual;
+	size_t count = test_is_long() && !switched_on("SHUNT_TEST_USUAL_COUNTS") ? full : usual;
 
 	return test_in_guest() ? (count + 19) / 20 : count;
 }

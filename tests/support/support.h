@@ -22,7 +22,7 @@ extern "C" {
 bool test_is_long(void);
 bool test_in_guest(void);
 
-/* `usual`, or `full` in a long run; a twentieth of that in a guest. */
+/* `usual`, or `full` in a long run without SHUNT_TEST_USUAL_COUNTS=1; a twentieth in a guest. */
 size_t test_count(size_t usual, size_t full);
 
 /* `usual`, or `full` in a long run; in a guest at most 9 MiB, or 32 in a long run. */

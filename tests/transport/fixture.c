@@ -92,7 +92,7 @@ static int end_turn(struct end *end)
 	return end->worker ? shunt_progress(end->worker) : 0;
 }
 
-static bool pair_turn(struct pair *pair, uint64_t deadline)
+bool pair_turn(struct pair *pair, uint64_t deadline)
 {
 	int a = end_turn(&pair->a);
 	int b = end_turn(&pair->b);

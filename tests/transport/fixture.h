@@ -44,6 +44,8 @@ void pair_connect(struct pair *pair);
 void pair_close(struct pair *pair);
 /* A nap with no progress: a NIC needs time rather than turns, and Soft-RoCE our core too. */
 void let_the_device_work(void);
+/* Makes progress on both once, and returns whether there was any. The deadline must not pass. */
+bool pair_turn(struct pair *pair, uint64_t deadline);
 /* Makes progress on both until neither has any to make. */
 void pair_settle(struct pair *pair);
 /* Makes progress on both until the request completes, and returns its result. */

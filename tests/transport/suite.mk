@@ -10,11 +10,11 @@ $(FAKENIC): $(call objects,$(wildcard tests/transport/fakenic/*.c))
 
 # The sandboxes take away what fakenic is made of, and test_nic chooses it by itself.
 RERUNS += fakenic
-rerun_fakenic = $(ON_FAKENIC) $(filter-out %-idle %-nic %-sandbox,$(transport_TESTS))
+rerun_fakenic = $(ON_FAKENIC) $(call quick,$(filter-out %-idle %-nic %-sandbox,$(transport_TESTS)))
 
-# On Soft-RoCE. The sandboxes, which take away only what shm uses, are left to a long run.
+# On Soft-RoCE.
 ON_RXE += am batch cancel connect death flow hostile manners matching memlock registration sleep \
-	threads transfers $(if $(SHUNT_TEST_LONG),sandbox)
+	sandbox threads transfers
 RXE_PARTS += transport_on_rxe
 guest_part_transport_on_rxe = SHUNT_PLUGINS=ibverbs SHUNT_TEST_NICS=rxe0 \
-	tests/vm/as-user tests/run $(VM_TEST_LIMIT) $(ON_RXE:%=$(O)/tests/transport-%)
+	tests/vm/as-user tests/run $(VM_TEST_LIMIT) $(call quick,$(ON_RXE:%=$(O)/tests/transport-%))

@@ -23,11 +23,8 @@ static void await_count(struct pair *pair, const uint64_t *count, uint64_t value
 {
 	uint64_t deadline = test_now_ms() + 5 * TEST_TIMEOUT_MS;
 
-	while (*count < value) {
-		shunt_progress(pair->a.worker);
-		shunt_progress(pair->b.worker);
-		require(test_now_ms() < deadline);
-	}
+	while (*count < value)
+		pair_turn(pair, deadline);
 }
 
 static int flush(struct pair *pair)

@@ -3,8 +3,10 @@
 # way of its calls. twin.h tells how it works.
 
 # The transport's other programs are about one host, or one process.
-TWIN_TESTS := $(CONFORMANCE:$(O)/tests/%=$(O)/twins/%) $(addprefix $(O)/twins/transport-, \
-	transfers death matching $(if $(SHUNT_TEST_LONG),cancel connect flow sleep))
+TWIN_TESTS := $(addprefix $(O)/twins/verbs-conformance_,rdma send \
+		$(if $(SHUNT_TEST_LONG),errors events processes)) \
+	$(addprefix $(O)/twins/transport-,transfers death matching \
+		$(if $(SHUNT_TEST_LONG),cancel connect flow sleep))
 TWIN_KERNEL := 6.12
 
 # $(call twins,SUITE)

@@ -17,14 +17,18 @@ VM_LIMIT = $(if $(SHUNT_TEST_LONG),7200,1200)
 VM_PREFIX = $(abspath $(O))/vm-prefix
 
 # One boot of each kernel runs guest_part_NAME, a command for root, for each NAME in GUEST_PARTS.
-GUEST_PARTS += loop broker
-guest_part_loop = SHUNT_PLUGINS=loop tests/vm/as-user tests/run $(VM_TEST_LIMIT) \
-	$(verbs_TESTS) $(filter-out %-nic,$(transport_TESTS))
+GUEST_PARTS += loop transport_on_loop broker
+guest_part_loop = SHUNT_PLUGINS=loop tests/vm/as-user tests/run $(VM_TEST_LIMIT) $(verbs_TESTS)
+guest_part_transport_on_loop = SHUNT_PLUGINS=loop tests/vm/as-user tests/run $(VM_TEST_LIMIT) \
+	$(filter-out %-nic,$(transport_TESTS))
 guest_part_broker = TEST_JOBS=1 tests/run $(VM_TEST_LIMIT) $(guest_TESTS)
 # The broker's tests change the kernel's settings, one of them for good.
 GUEST_ORDER = $(filter-out broker,$(GUEST_PARTS)) $(filter broker,$(GUEST_PARTS))
-# $(call guest_script,NAMES)
-guest_script = failed=0; $(foreach part,$(1), \
+# Parts named *_on_* test the layers above a plug-in. Only a long run has them in 6.1 too.
+parts_for = $(if $(or $(SHUNT_TEST_LONG),$(filter-out 6.1,$(1))),$(2), \
+	$(filter-out %_on_loop %_on_rxe,$(2)))
+# $(call guest_script,KERNEL,NAMES)
+guest_script = failed=0; $(foreach part,$(call parts_for,$(1),$(2)), \
 	echo "== Linux $$(uname -r): $(part)"; $(guest_part_$(part)) || failed=1;) exit $$failed
 
 VM_CHECKS += $(KERNELS:%=check-vm-%) $(KERNELS:%=check-rxe-%) check-vm-runner
@@ -37,12 +41,12 @@ check-vm:
 
 check-vm-6.1 check-vm-6.12: check-vm-%: guest-drivers-%
 	@O=$(O) tests/vm/run --kernel $* --timeout $(VM_LIMIT) -- \
-		'$(call guest_script,$(GUEST_ORDER))'
+		'$(call guest_script,$*,$(GUEST_ORDER))'
 
-# Another boot runs those in RXE_PARTS.
+# Another boot runs those in RXE_PARTS. The full counts would take it hours.
 check-rxe-6.1 check-rxe-6.12: check-rxe-%: guest-programs modules-%
-	@O=$(O) tests/vm/run --kernel $* --timeout $(VM_LIMIT) --one-cpu -- \
-		'$(call guest_script,$(RXE_PARTS))'
+	@O=$(O) SHUNT_TEST_USUAL_COUNTS=1 tests/vm/run --kernel $* --timeout $(VM_LIMIT) \
+		--one-cpu -- '$(call guest_script,$*,$(RXE_PARTS))'
 
 check-vm-runner: drivers-$(lastword $(KERNELS))
 	@O=$(O) tests/vm/selftest $(lastword $(KERNELS))
