@@ -72,6 +72,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def environment_with(settings):
+    """Made anew for each run, since an MPS daemon is named in ours only while it lasts."""
+    return dict(os.environ, **settings)
+
+
 class Shunt:
     name = "Shunt"
 
@@ -79,13 +84,13 @@ class Shunt:
         self.program = os.path.join(folder, "shunt_perftest")
         self.devinfo = os.path.join(folder, "shunt_devinfo")
         self.cpus = cpus
-        self.environment = dict(os.environ, SHUNT_PLUGINS=plugin, SHUNT_NICS="lo")
+        self.settings = dict(SHUNT_PLUGINS=plugin, SHUNT_NICS="lo")
 
     def version(self):
         return "Shunt " + run([self.program, "--version"]).split()[-1]
 
     def gpu_name(self):
-        found = json.loads(run([self.devinfo, "--json"], env=self.environment))
+        found = json.loads(run([self.devinfo, "--json"], env=environment_with(self.settings)))
         if not found["gpus"]:
             raise BenchError(found["why_no_gpu"])
         return found["gpus"][0]["name"]
@@ -93,7 +98,8 @@ class Shunt:
     def measure(self, job, flags=()):
         line = json.loads(run([self.program, "--pair", "--json", "-c", "%d,%d" % self.cpus,
                                "-t", job.test, "-s", job.size, "-n", job.iters,
-                               "-m", job.memory, *flags], env=self.environment))
+                               "-m", job.memory, *flags],
+                              env=environment_with(self.settings)))
         return Figures(**{field.name: line.get(field.name)
                           for field in dataclasses.fields(Figures)})
 
@@ -105,9 +111,9 @@ class Ucx:
         if not self.program:
             raise BenchError(f"there is no ucx_perftest in {search or 'PATH'}.\n{HOW_TO_GET_UCX}")
         self.cpus = cpus
-        self.environment = dict(os.environ, UCX_TLS=transports)
+        self.settings = dict(UCX_TLS=transports)
         if transports == "tcp":
-            self.environment["UCX_NET_DEVICES"] = "lo"
+            self.settings["UCX_NET_DEVICES"] = "lo"
         self.name = self._version()
 
     def _version(self):
@@ -130,7 +136,7 @@ class Ucx:
         return choices
 
     def measure(self, job, flags=()):
-        environment = self.environment
+        environment = environment_with(self.settings)
         both = [self.program, "-p", str(free_port()), "-t", UCX_TESTS.get(job.test, job.test),
                 "-s", str(job.size), "-n", str(job.iters),
                 "-m", "cuda" if job.memory == "cuda" else "host", *flags]
