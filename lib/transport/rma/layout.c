@@ -44,8 +44,13 @@ int shunt_layout_create(const struct shunt_block *blocks, size_t count,
 	if (error)
 		return error;
 	(*layout)->count = count;
-	if (count)
-		memcpy((*layout)->blocks, blocks, count * sizeof(*blocks));
+	(*layout)->block_length = count ? blocks[0].length : 0;
+	for (size_t i = 0; i < count; i++) {
+		(*layout)->blocks[i] = blocks[i];
+		(*layout)->end = max_u64((*layout)->end, blocks[i].offset + blocks[i].length);
+		if (blocks[i].length != blocks[0].length)
+			(*layout)->block_length = 0;
+	}
 	return 0;
 }
 
@@ -78,6 +83,7 @@ int shunt_layout_create_strided(size_t block_length, const struct shunt_dimensio
 	(*layout)->count = count;
 	(*layout)->nr_dimensions = nr_dimensions;
 	(*layout)->block_length = block_length;
+	(*layout)->end = end;
 	memcpy((*layout)->dimensions, dimensions, nr_dimensions * sizeof(*dimensions));
 	return 0;
 }

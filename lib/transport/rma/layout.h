@@ -11,7 +11,10 @@ struct shunt_layout {
 	uint32_t count;
 	/* 0 if the blocks are listed. */
 	uint32_t nr_dimensions;
+	/* 0 if listed blocks differ. */
 	uint64_t block_length;
+	/* No block ends beyond it. */
+	uint64_t end;
 	struct shunt_dimension dimensions[SHUNT_LAYOUT_DIMENSIONS];
 	struct shunt_block blocks[];
 };
