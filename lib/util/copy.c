@@ -3,7 +3,8 @@
  * Copies tuned for memory that another core has just written, or is about to read.
  *
  * glibc uses `rep movsb` for long copies. On AMD cores that runs at half the speed of a vector
- * loop when the lines come from another cache, and far slower still at some alignments.
+ * loop when the lines come from another cache, and far slower still at some alignments. On
+ * recent Intel cores it is a seventh faster.
  */
 #include "util/copy.h"
 
@@ -68,15 +69,22 @@ static bool vectors_pay(size_t length)
 {
 	return length >= VECTOR_MIN_BYTES && __builtin_cpu_supports("avx2");
 }
+
+/* GFNI came with Ice Lake. */
+static bool strings_are_fast(void)
+{
+	return __builtin_cpu_is("intel") && __builtin_cpu_supports("gfni");
+}
 #else
 #define vectors_pay(length) false
+#define strings_are_fast() true
 #define copy_vectors memcpy
 #define copy_vectors_uncached memcpy
 #endif
 
 void copy_bulk(void *to, const void *from, size_t length)
 {
-	if (vectors_pay(length))
+	if (vectors_pay(length) && !strings_are_fast())
 		copy_vectors(to, from, length);
 	else
 		memcpy(to, from, length);
