@@ -50,6 +50,10 @@ struct shunt_context_attr {
 	/* A peer whose host is silent this long is dead (SHUNT_PEER_TIMEOUT). By default 30. */
 	uint32_t peer_timeout_s;
 	uint32_t reserved;
+	/* hwloc XML that stands in for this machine's topology (SHUNT_TOPO_FILE). */
+	const char *topo_file;
+	/* What its devices are here, as "BUS_ID=NAME,..." (SHUNT_TOPO_MAP). */
+	const char *topo_map;
 };
 
 SHUNT_API int shunt_context_create(const struct shunt_context_attr *attr,
@@ -126,6 +130,12 @@ SHUNT_API int shunt_gpu_query(int gpu, struct shunt_gpu_info *info);
 struct shunt_worker_attr {
 	uint32_t size;
 	uint32_t flags;
+	/*
+	 * The NICs that it prefers (SHUNT_NIC_GROUP): "gpu:N", those beside GPU N; "cpu", those
+	 * nearest this thread's CPUs; "N", group N of shunt_context_topo(); or "all". The default,
+	 * "auto", is this thread's current CUDA device if it has one, and otherwise "cpu".
+	 */
+	const char *nic_group;
 };
 
 /*
