@@ -28,7 +28,10 @@ struct shunt_job_attr {
 	uint32_t reserved;
 	/* Tells apart the jobs of one launch. Needed only if threads join several at once. */
 	const char *name;
-	/* Guards what goes through MASTER_PORT. By default SHUNT_SECRET_FILE, if that is set. */
+	/*
+	 * Guards what goes through MASTER_PORT. By default SHUNT_SECRET_FILE, if that is set. If
+	 * rank 0 has to listen there beyond loopback, every rank needs one, or SHUNT_SECRET_NONE.
+	 */
 	const struct shunt_secret_attr *secret;
 	/* If set, it is used in place of a launcher, with the rank and number of ranks below. */
 	shunt_allgather_fn allgather;

@@ -121,6 +121,7 @@ static int resolve(struct store *store)
 	int result = getaddrinfo(store->host, NULL, &hints, &found);
 
 	store->nr_ips = store->next_ip = 0;
+	store->was_vacant = false;
 	if (result)
 		return fail(-EHOSTUNREACH, "the name cannot be resolved: %s", gai_strerror(result));
 	for (struct addrinfo *at = found; at && store->nr_ips < STORE_MAX_IPS; at = at->ai_next)
@@ -130,21 +131,43 @@ static int resolve(struct store *store)
 	return store->nr_ips ? 0 : fail(-EHOSTUNREACH, "the name has no IP address");
 }
 
+static bool is_ip_address(const char *host)
+{
+	struct in6_addr parsed;
+
+	return inet_pton(AF_INET, host, &parsed) > 0 || inet_pton(AF_INET6, host, &parsed) > 0;
+}
+
+/* Whether serve() keeps to loopback. */
+static bool is_private(const struct store *store)
+{
+	return !strcmp(store->host, "localhost") ||
+	       (is_ip_address(store->host) && ip_is_loopback(store->ips));
+}
+
 /* Other hosts may know a name by any of our addresses, and an address may be translated. */
 static int serve(struct store *store)
 {
-	struct in6_addr parsed;
-	bool is_exact = inet_pton(AF_INET, store->host, &parsed) > 0 ||
-			inet_pton(AF_INET6, store->host, &parsed) > 0;
-	bool is_localhost = !strcmp(store->host, "localhost");
+	bool is_exact = is_ip_address(store->host) || is_private(store);
 	int error = -EADDRNOTAVAIL;
 
-	for (int i = 0; (is_exact || is_localhost) && i < store->nr_ips; i++)
+	for (int i = 0; is_exact && i < store->nr_ips; i++)
 		if (error == -EADDRNOTAVAIL || error == -EAFNOSUPPORT)
 			error = server_open(store, &store->ips[i]);
-	if (error == -EADDRNOTAVAIL && !is_localhost && !(is_exact && ip_is_loopback(store->ips)))
+	if (error == -EADDRNOTAVAIL && !is_private(store))
 		return server_open(store, NULL);
 	return error;
+}
+
+/* For when nobody holds the port. Each rank judges for itself: rank 0 could tell no late one. */
+static int check_guarded(const struct store *store)
+{
+	if (!store->is_unguarded || is_private(store))
+		return 0;
+	return fail(
+		-EPERM,
+		"no store holds MASTER_PORT %u at MASTER_ADDR %.128s, and rank 0 listening there would let anyone on the network join; on every rank, set SHUNT_SECRET_FILE, or pass a secret or SHUNT_SECRET_NONE",
+		store->port, store->host);
 }
 
 /* A socket that dials a free port of its own host may be given that very port. */
@@ -189,11 +212,16 @@ int store_open(struct store *store)
 	if (error)
 		return error;
 	if (store->may_serve) {
-		error = serve(store);
+		/* Only taking the port shows that it was free. Nobody has been accepted yet. */
+		error = serve(store) ?: close_if(store, check_guarded(store));
 		if (error != -EADDRINUSE)
 			return error;
 	}
-	return close_if(store, dial(store, &store->ips[store->next_ip++]));
+	error = close_if(store, dial(store, &store->ips[store->next_ip++]));
+	store->was_vacant |= error == -ECONNREFUSED;
+	if (error && store->was_vacant && store->next_ip == store->nr_ips)
+		return check_guarded(store) ?: error;
+	return error;
 }
 
 static int resize(struct store_value *value, size_t length)

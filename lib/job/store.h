@@ -50,13 +50,16 @@ struct store {
 	uint16_t port;
 	char keys[NR_STORE_KEYS][STORE_KEY_BYTES];
 	size_t entry_bytes, max_roll_bytes;
-	/* `is_unguarded`: the user has neither given a secret nor waived it. */
-	bool may_serve, is_unguarded;
+	bool may_serve;
+	/* Rank 0 would serve if nobody else does, and no secret is given or waived. */
+	bool is_unguarded;
 	/* Whether an entry comes from one of the job's ranks. */
 	bool (*admits)(struct store *store, const void *entry);
 
 	struct shunt_ip ips[STORE_MAX_IPS];
 	int nr_ips, next_ip;
+	/* Nobody listened at one of those that have been tried. */
+	bool was_vacant;
 	/* An open store has one of these. */
 	bool is_connected;
 	struct store_server *server;
@@ -67,7 +70,7 @@ struct store {
 
 /* store.c. After a failure the store is closed, and may be opened again. */
 
-/* One attempt. */
+/* One attempt. -EPERM if the store would be unguarded beyond loopback. */
 int store_open(struct store *store);
 void store_close(struct store *store);
 int store_write(struct store *store, enum store_verb verb, enum store_key key, const void *bytes,

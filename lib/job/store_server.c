@@ -122,10 +122,6 @@ int server_open(struct store *store, const struct shunt_ip *ip)
 			watch(server, EPOLL_CTL_ADD, server->listener, EPOLLIN, NULL);
 	if (error)
 		server_close(store);
-	else if (store->is_unguarded && (!ip || !ip_is_loopback(ip)))
-		log_warn(
-			"rank 0 listens at MASTER_PORT %u with no secret, so whoever reaches that port can join the job; set SHUNT_SECRET_FILE, or pass SHUNT_SECRET_NONE",
-			store->port);
 	return error;
 }
 

@@ -155,7 +155,7 @@ static int prepare(struct meeting *meeting, const struct shunt_job_attr *attr)
 	/* Ranks that dial again append again. */
 	store->max_roll_bytes = (4 * meeting->job->size + 64) * store->entry_bytes;
 	store->may_serve = !meeting->job->rank && !agent_serves;
-	store->is_unguarded = !has_secret;
+	store->is_unguarded = !has_secret && !agent_serves;
 	store->admits = admits;
 	return 0;
 }
@@ -373,9 +373,11 @@ static int poll_once(struct meeting *meeting)
 	if (!store->is_connected && !store->server) {
 		int error = store_open(store);
 
+		if ((error == -EACCES && store->may_serve) ||
+		    (error == -EPERM && store->is_unguarded))
+			return give_up(meeting, error);
 		if (error)
-			return error == -EACCES && store->may_serve ? give_up(meeting, error) :
-								      error;
+			return error;
 		meeting->round = 0;
 	}
 	return meeting->job->rank ? follow(meeting) : lead(meeting);

@@ -48,21 +48,18 @@ all_to_all() {
 	every_pair "$ranks" "$bytes" "$hosts" <"$scratch/pairs" && return "$status"
 }
 
-# warns TIMES NAME=VALUE..
-warns() {
-	local times=$1
-	shift
-	all_to_all 2 100 "$@" 2>"$scratch/log" &&
-		test "$(grep -c 'no secret.*SHUNT_SECRET_FILE' "$scratch/log")" = "$times"
+every_rank_names_the_secret() {
+	! all_to_all 3 100 "$@" 2>"$scratch/log" && cat "$scratch/log" &&
+		test "$(grep -c 'set SHUNT_SECRET_FILE' "$scratch/log")" = 3
 }
 
 make_hosts
 # shellcheck disable=SC2181 # Within a condition, `set -e` would do nothing.
 (($? == 0)) || exit
 (umask 077 && echo "a secret for this test alone" >"$scratch/secret")
-check "shm within a namespace, and tcp between them" all_to_all 6 1000000 MASTER_ADDR=192.0.2.1
-check "likewise with a secret, and a master on IPv6" all_to_all 6 100 MASTER_ADDR=2001:db8::1 \
+check "shm within a namespace, and tcp between them" all_to_all 6 1000000 MASTER_ADDR=192.0.2.1 \
 	SHUNT_SECRET_FILE="$scratch/secret"
-check "rank 0 warns that it listens with no secret" warns 1 MASTER_ADDR=192.0.2.1
-check "but not if it has one" warns 0 MASTER_ADDR=192.0.2.1 SHUNT_SECRET_FILE="$scratch/secret"
+check "likewise with a master on IPv6" all_to_all 6 100 MASTER_ADDR=2001:db8::1 \
+	SHUNT_SECRET_FILE="$scratch/secret"
+check "with no secret every rank fails" every_rank_names_the_secret MASTER_ADDR=192.0.2.1
 finish

@@ -4,6 +4,7 @@
 net_OBJECTS := $(call objects,tests/transport/fixture.c tests/tools/json.c tests/tools/program.c)
 net_NEEDS := $(TOOLS)
 $(eval $(call suite,net))
+$(O)/tests/net-job: $(call objects,tests/job/fixture.c tests/job/store_double.c)
 
 CI_PACKAGES += iproute2
 CI_CHECKS += check-net
