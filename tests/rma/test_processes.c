@@ -189,7 +189,7 @@ enum habit {
 static void sleeper(int socket, void *arg)
 {
 	enum habit habit = *(enum habit *)arg;
-	struct shunt_worker_attr attr = { sizeof(attr), SHUNT_WORKER_PROGRESS_THREAD };
+	struct shunt_worker_attr attr = { sizeof(attr), .flags = SHUNT_WORKER_PROGRESS_THREAD };
 	struct shunt_address theirs;
 	struct target target = {};
 	struct end end;

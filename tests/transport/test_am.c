@@ -406,7 +406,7 @@ static void echo(void *arg, const struct shunt_am *message)
 
 static void serve_asleep(int socket, void *arg)
 {
-	struct shunt_worker_attr attr = { sizeof(attr), SHUNT_WORKER_PROGRESS_THREAD };
+	struct shunt_worker_attr attr = { sizeof(attr), .flags = SHUNT_WORKER_PROGRESS_THREAD };
 	struct end end = {};
 
 	require(!shunt_context_create(NULL, &end.context));

@@ -10,7 +10,7 @@
 
 static void open_with_flags(struct end *end, uint32_t flags)
 {
-	struct shunt_worker_attr attr = { sizeof(attr), flags };
+	struct shunt_worker_attr attr = { sizeof(attr), .flags = flags };
 
 	*end = (struct end){};
 	require(!shunt_context_create(NULL, &end->context));
@@ -221,7 +221,7 @@ static void child_of_fork_does_not_wait_for_the_lock(void **state)
 
 static void unknown_flags_are_refused(void **state)
 {
-	struct shunt_worker_attr attr = { sizeof(attr), 1u << 31 };
+	struct shunt_worker_attr attr = { sizeof(attr), .flags = 1u << 31 };
 	struct shunt_worker *worker;
 	struct end end;
 
