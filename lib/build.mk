@@ -34,6 +34,8 @@ $(LIBSHUNT): $(O)/lib/$(SONAME) | $(PLUGINS)
 $(O)/lib/shunt/shunt-%.so: $$(call objects,$$(wildcard lib/hca/$$*/*.c) $(RING_SOURCES))
 	$(call quiet,LINK) $(LINK) -shared -Wl,-z,defs $^ $(PLUGIN_LIBS) -o $@
 
+$(O)/lib/shunt/shunt-tcp.so: $(call objects,lib/util/copy.c)
+
 # libibverbs cannot be unloaded cleanly: it keeps its devices and providers for ever.
 $(IBV_PLUGINS:%=$(O)/lib/shunt/shunt-%.so): PLUGIN_LIBS := -libverbs -Wl,-z,nodelete
 $(IBV_PLUGINS:%=$(O)/lib/shunt/shunt-%.so): $(call objects,$(IBV_SOURCES))

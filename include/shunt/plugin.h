@@ -210,6 +210,8 @@ struct shunt_read {
 	/* With SHUNT_CAP_ASYNC_WRITE, SHUNT_COPY_WRITE sends the bytes the other way. */
 	uint32_t opcode;
 	uint64_t for_plugin[4];
+	/* `local` is 8-byte aligned and watched: no word of it may be written in parts. */
+	uint64_t whole_words;
 };
 
 /*

@@ -197,6 +197,8 @@ SHUNT_API int shunt_worker_stats(struct shunt_worker *worker, struct shunt_worke
 /* Peers */
 
 #define SHUNT_ADDRESS_BYTES 128
+/* An address's last bytes are zero, and ignored: the program may pass its own in them. */
+#define SHUNT_ADDRESS_SPARE_BYTES 8
 
 /* Names a worker, and holds the secret that lets others connect to it. Copy it as bytes. */
 struct shunt_address {
@@ -310,6 +312,13 @@ SHUNT_API int shunt_path_query(struct shunt_peer *peer, const void *buffer, size
 /* `after` is a GPU stream or event. Set these through <shunt/cuda.h>. */
 #define SHUNT_OP_AFTER_STREAM (1u << 1)
 #define SHUNT_OP_AFTER_EVENT (1u << 2)
+/*
+ * For a tagged receive whose buffer is watched as it fills: each 8-byte word goes from its old
+ * value to the message's in one step. The buffer must be 8-byte aligned.
+ */
+#define SHUNT_OP_WHOLE_WORDS (1u << 3)
+/* For a tagged send: however short, it moves only once it is matched, as a long one does. */
+#define SHUNT_OP_NEVER_EAGER (1u << 4)
 
 struct shunt_op_attr {
 	uint32_t size;

@@ -7,7 +7,7 @@
 #include "link/inet.h"
 #include "util/log.h"
 
-#define IP_ROOM 74
+#define IP_ROOM 66
 
 /* The magic and the version come first in every version. */
 struct packed_address {
@@ -22,6 +22,7 @@ struct packed_address {
 	/* Bit N is set if IP address N takes 16 bytes rather than 4. */
 	uint16_t is_v6;
 	uint8_t ips[IP_ROOM];
+	uint8_t spare[LINK_SPARE_BYTES];
 };
 
 _Static_assert(sizeof(struct packed_address) == LINK_ADDRESS_BYTES, "an address has no padding");
@@ -35,8 +36,8 @@ static uint32_t checksum(const struct packed_address *packed)
 	const uint8_t *bytes = (const uint8_t *)packed;
 	uint32_t sum = 2166136261u;
 
-	for (size_t i = offsetof(struct packed_address, id); i < sizeof(*packed); i++)
-		sum = (sum ^ bytes[i]) * 16777619u;
+	for (bytes += offsetof(struct packed_address, id); bytes < packed->spare; bytes++)
+		sum = (sum ^ *bytes) * 16777619u;
 	return sum;
 }
 

@@ -8,6 +8,8 @@
 #include "util/siphash.h"
 
 #define LINK_ADDRESS_BYTES 128
+/* At its end, and left to the program. */
+#define LINK_SPARE_BYTES 8
 #define LINK_SECRET_BYTES SIPHASH_KEY_BYTES
 #define LINK_MAX_IPS 16
 

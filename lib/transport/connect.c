@@ -19,6 +19,7 @@
 #include "transport/wiring.h"
 
 _Static_assert(SHUNT_ADDRESS_BYTES == LINK_ADDRESS_BYTES, "an address names a listener");
+_Static_assert(SHUNT_ADDRESS_SPARE_BYTES == LINK_SPARE_BYTES, "and leaves the promised room");
 _Static_assert(sizeof(union packet) <= LINK_MAX_PACKET, "a link carries every packet");
 
 /* Bounds the time that a flood can take from one call; more than a socket holds. */

@@ -109,6 +109,7 @@ bool read_begin(struct shunt_request *request)
 		.remote = transfer->offer.offset,
 		.rkey = transfer->offer.key,
 		.status = -EINPROGRESS,
+		.whole_words = transfer->whole_words,
 	};
 	request->protocol = SHUNT_PROTOCOL_READ;
 	request_move(request, RECV_UNREAD, &peer->unread);

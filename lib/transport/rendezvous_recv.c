@@ -60,7 +60,7 @@ static int deliver_held(struct shunt_request *request)
 	struct transfer *transfer = &request->transfer;
 
 	if (!memory_on_gpu(&transfer->place) || !request->length) {
-		copy_bytes(request->buffer, transfer->held->payload, request->length);
+		copy_whole_words(request->buffer, transfer->held->payload, request->length);
 		return 0;
 	}
 	request->protocol = SHUNT_PROTOCOL_HOST_STAGED;
@@ -160,6 +160,8 @@ int recv_on_data(struct shunt_peer *peer, const struct arrival *arrival)
 	if (transfer->queue)
 		error = gpu_queue_upload(transfer->queue, to, arrival->payload, length,
 					 &transfer->ticket);
+	else if (transfer->whole_words)
+		copy_whole_words(to, arrival->payload, length);
 	else if (request->length >= COPY_UNCACHED_BYTES)
 		copy_uncached(to, arrival->payload, length);
 	else
@@ -198,9 +200,11 @@ void peer_note_refusal(struct shunt_peer *peer)
 		    shunt_last_error());
 }
 
+/* The kernel's copies promise nothing about words. */
 static bool can_read(const struct shunt_request *request)
 {
-	return request->transfer.offer.source == SOURCE_READABLE && !request->transfer.queue;
+	return request->transfer.offer.source == SOURCE_READABLE && !request->transfer.queue &&
+	       !request->transfer.whole_words;
 }
 
 static void read_last_part(struct shunt_request *request)

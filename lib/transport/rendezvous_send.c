@@ -176,7 +176,8 @@ uint64_t send_data(struct shunt_request *request, const char *from, uint64_t off
 	struct shunt_peer *peer = request->peer;
 	uint64_t most = peer->rails[0].qp->max_message - sizeof(struct wire_data), sent = 0;
 
-	most = min_u64(most, FRAGMENT_BYTES);
+	/* No word is split, for the sake of SHUNT_OP_WHOLE_WORDS. */
+	most = min_u64(most - most % sizeof(uint64_t), FRAGMENT_BYTES);
 	/* Fragments would keep the rail too full for the messages that wait. */
 	while (sent < length && !messages_are_queued(peer)) {
 		uint32_t part = min_u64(length - sent, most);

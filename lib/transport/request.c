@@ -69,8 +69,9 @@ void shunt_cuda_after_event(struct shunt_op_attr *attr, struct CUevent_st *event
 	set_after(attr, SHUNT_OP_AFTER_EVENT, event);
 }
 
-int operation_check(struct shunt_worker *worker, const void *buffer, size_t length,
-		    const struct shunt_op_attr *given, struct operation *operation)
+int operation_check_with(struct shunt_worker *worker, const void *buffer, size_t length,
+			 const struct shunt_op_attr *given, uint32_t own_flags,
+			 struct operation *operation)
 {
 	struct shunt_op_attr attr;
 	int error;
@@ -84,14 +85,17 @@ int operation_check(struct shunt_worker *worker, const void *buffer, size_t leng
 		error = sized_read(&attr, sizeof(attr), given, "shunt_op_attr");
 		if (error)
 			return error;
-		if (attr.flags & ~(SHUNT_OP_HOST_MEMORY | AFTER_FLAGS) ||
+		if (attr.flags & ~(SHUNT_OP_HOST_MEMORY | AFTER_FLAGS | own_flags) ||
 		    (attr.flags & AFTER_FLAGS) == AFTER_FLAGS)
 			return fail(-EINVAL, "the operation's flags, %#x, are unknown or at odds",
 				    attr.flags);
 		operation->flags = attr.flags;
 		operation->after = attr.after;
 	}
-	if (operation->flags == SHUNT_OP_HOST_MEMORY)
+	if (operation->flags & SHUNT_OP_WHOLE_WORDS && (uintptr_t)buffer % sizeof(uint64_t))
+		return fail(-EINVAL, "SHUNT_OP_WHOLE_WORDS needs an 8-byte aligned buffer, not %p",
+			    buffer);
+	if ((operation->flags & ~own_flags) == SHUNT_OP_HOST_MEMORY)
 		return 0;
 	return context_classify(worker->context, buffer, length, &operation->place);
 }
@@ -129,6 +133,7 @@ int request_create(struct shunt_worker *worker, const struct operation *operatio
 		request_push(&worker->requests, request);
 		return error;
 	}
+	request->transfer.whole_words = operation->flags & SHUNT_OP_WHOLE_WORDS;
 	list_init(&request->node.list);
 	*created = request;
 	return 0;

@@ -84,6 +84,8 @@ struct transfer {
 	/* A receive has copied out of a mapping. */
 	bool read_senders_memory;
 	bool between_gpus;
+	/* SHUNT_OP_WHOLE_WORDS */
+	bool whole_words;
 };
 
 struct shunt_request {
@@ -101,7 +103,7 @@ struct shunt_request {
 	uint8_t state;
 	uint8_t protocol;
 	bool is_send;
-	/* It has a fence or a GPU buffer, so the CPU may not simply copy. */
+	/* It has a fence, a GPU buffer or a flag, so the CPU may not simply copy. */
 	bool is_special;
 	/* From observe_posted(): an enum op_kind, and the coarse clock. */
 	uint8_t observed_as;
@@ -152,13 +154,20 @@ struct operation {
 	uint32_t flags;
 };
 
-int operation_check(struct shunt_worker *worker, const void *buffer, size_t length,
-		    const struct shunt_op_attr *given, struct operation *operation);
+/* `own_flags` are those that only this kind of operation takes. */
+int operation_check_with(struct shunt_worker *worker, const void *buffer, size_t length,
+			 const struct shunt_op_attr *given, uint32_t own_flags,
+			 struct operation *operation);
+
+static inline int operation_check(struct shunt_worker *worker, const void *buffer, size_t length,
+				  const struct shunt_op_attr *given, struct operation *operation)
+{
+	return operation_check_with(worker, buffer, length, given, 0, operation);
+}
 
 static inline bool operation_is_special(const struct operation *operation)
 {
-	return memory_on_gpu(&operation->place) ||
-	       operation->flags & (SHUNT_OP_AFTER_STREAM | SHUNT_OP_AFTER_EVENT);
+	return memory_on_gpu(&operation->place) || operation->flags & ~SHUNT_OP_HOST_MEMORY;
 }
 
 /* Whether the CPU may copy the buffer at once, as far as that can be told for next to nothing. */

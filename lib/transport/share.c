@@ -60,7 +60,9 @@ static void copy_range(const struct shunt_request *request, uint64_t offset, uin
 	char *to = request->is_send ? theirs : ours, *from = request->is_send ? ours : theirs;
 	uint64_t length = min_u64(most, request->length - offset);
 
-	if (request->length >= COPY_UNCACHED_BYTES)
+	if (request->transfer.whole_words)
+		copy_whole_words(to, from, length);
+	else if (request->length >= COPY_UNCACHED_BYTES)
 		copy_uncached(to, from, length);
 	else
 		copy_bulk(to, from, length);
@@ -199,7 +201,7 @@ bool share_start(struct shunt_request *request)
 		return false;
 	request->protocol = SHUNT_PROTOCOL_MAPPED;
 	transfer->read_senders_memory = true;
-	if (request->length >= MIN_SHARED_BYTES)
+	if (request->length >= MIN_SHARED_BYTES && !transfer->whole_words)
 		invite_sender(request);
 	request_move(request, RECV_COPYING, &peer->copying);
 	peer_schedule(peer);

@@ -174,7 +174,8 @@ static __noinline int recv_slowly(struct shunt_worker *worker, struct shunt_peer
 	struct unexpected *message;
 	struct operation operation;
 	int error = check_source(worker, peer) ?:
-			    operation_check(worker, buffer, length, attr, &operation);
+			    operation_check_with(worker, buffer, length, attr, SHUNT_OP_WHOLE_WORDS,
+						 &operation);
 
 	if (error)
 		return error;

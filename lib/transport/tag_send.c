@@ -122,8 +122,9 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 	struct operation operation;
 	bool is_eager, gathers;
 	uint64_t now;
-	int error =
-		peer_check(peer) ?: operation_check(peer->worker, buffer, length, attr, &operation);
+	int error = peer_check(peer) ?:
+				       operation_check_with(peer->worker, buffer, length, attr,
+							    SHUNT_OP_NEVER_EAGER, &operation);
 
 	if (error)
 		return error;

@@ -65,6 +65,20 @@ static __avx2 void copy_vectors_uncached(void *to, const void *from, size_t leng
 	_mm_sfence();
 }
 
+/* Returns the bytes that it has copied. `to` starts a cache line. */
+static __avx2 size_t copy_vectors_in_order(char *to, const char *from, size_t length)
+{
+	size_t done;
+
+	for (done = 0; done + STEP <= length; done += STEP) {
+#pragma GCC unroll 4
+		for (int i = 0; i < 4; i++)
+			((volatile __m256i *)(to + done))[i] =
+				_mm256_loadu_si256((const __m256i_u *)(from + done) + i);
+	}
+	return done;
+}
+
 static bool vectors_pay(size_t length)
 {
 	return length >= VECTOR_MIN_BYTES && __builtin_cpu_supports("avx2");
@@ -80,6 +94,7 @@ static bool strings_are_fast(void)
 #define strings_are_fast() true
 #define copy_vectors memcpy
 #define copy_vectors_uncached memcpy
+#define copy_vectors_in_order(to, from, length) 0
 #endif
 
 void copy_bulk(void *to, const void *from, size_t length)
@@ -96,6 +111,41 @@ void copy_uncached(void *to, const void *from, size_t length)
 		copy_vectors_uncached(to, from, length);
 	else
 		memcpy(to, from, length);
+}
+
+static void copy_words_in_order(char *to, const char *from, size_t length)
+{
+	for (const char *end = from + length; from < end;) {
+		size_t step = sizeof(uint64_t);
+		uint64_t word;
+
+		if ((uintptr_t)to % step || from + step > end) {
+			step = 1;
+			*(volatile char *)to = *from;
+		} else {
+			memcpy(&word, from, sizeof(word));
+			*(volatile uint64_t *)to = word;
+		}
+		to += step;
+		from += step;
+	}
+}
+
+/* memcpy() may move bytes singly, twice, or backwards. */
+void copy_whole_words(void *destination, const void *source, size_t length)
+{
+	const char *from = source;
+	char *to = destination;
+	size_t done = 0;
+
+	if (!length)
+		return;
+	if (vectors_pay(length)) {
+		done = -(uintptr_t)to % CACHE_LINE;
+		copy_words_in_order(to, from, done);
+		done += copy_vectors_in_order(to + done, from + done, length - done);
+	}
+	copy_words_in_order(to + done, from + done, length - done);
 }
 
 /* An interrupt or a page fault only ever adds, so a cost falls fast and rises slowly. */

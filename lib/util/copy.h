@@ -17,6 +17,9 @@ void copy_bulk(void *to, const void *from, size_t length);
 /* For the final destination of a transfer of COPY_UNCACHED_BYTES or more. */
 void copy_uncached(void *to, const void *from, size_t length);
 
+/* Stores in rising order, and each aligned 8-byte word of the destination in one step. */
+void copy_whole_words(void *destination, const void *source, size_t length);
+
 /*
  * Chooses how to fill memory that one other core reads. If that core shares no cache with ours,
  * taking each line back from it is three times slower than writing past the caches. Threads move,

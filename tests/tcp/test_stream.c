@@ -167,11 +167,44 @@ static void gathered_messages_share_a_packet(void **state)
 	assert_in_range(packets_received(rig) - before, 1, 5);
 }
 
+static void a_watched_read_that_comes_byte_by_byte_lands_word_by_word(void **state)
+{
+	uint64_t words[4] = {};
+	struct shunt_hca_mr_attr attr = { .address = words,
+					  .length = sizeof(words),
+					  .access = SHUNT_ACCESS_LOCAL_WRITE,
+					  .fd = -1 };
+	struct shunt_read read = { .local = words, .length = sizeof(words) - 3, .whole_words = 1 };
+	struct tcp_frame frame = { read.length, TCP_FRAME_DATA, 0 };
+	struct rig *rig = *state;
+	struct shunt_hca_mr *mr;
+
+	assert_ok(rig->plugin->mr_register(rig->pd, &attr, &mr));
+	read.lkey = mr->lkey;
+	assert_ok(rig->ops->read_start(rig->qp, &read));
+	assert_true(rig_tell(rig, &frame, sizeof(frame)));
+	for (size_t sent = 1; sent <= sizeof(words); sent++) {
+		size_t landed = sent < read.length ? sent / 8 * 8 : read.length;
+
+		assert_true(rig_tell(rig, "\xff", 1));
+		do
+			rig_turn(rig);
+		while (!bytes_all_equal(words, landed, 0xff));
+		assert_true(bytes_all_equal((char *)words + landed, sizeof(words) - landed, 0));
+	}
+	assert_ok(read.status);
+	pattern_fill(payload, SHORT_BYTES, 1);
+	assert_true(rig_tell_frame(rig, TCP_FRAME_MESSAGE, payload, SHORT_BYTES));
+	rig_expect_message(rig, SHORT_BYTES, 1);
+	rig->plugin->mr_deregister(mr);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		rig_test(each_address_of_loopback_carries_messages),
 		rig_test(a_message_that_comes_byte_by_byte_shows_only_when_whole),
+		rig_test(a_watched_read_that_comes_byte_by_byte_lands_word_by_word),
 		rig_test(a_tail_is_taken_in_any_pieces_or_dropped),
 		rig_test(a_message_that_is_cut_short_never_shows),
 		rig_test(sending_to_a_closed_peer_raises_no_signal),

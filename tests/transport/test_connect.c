@@ -20,7 +20,7 @@ static void bad_addresses_are_refused_with_the_reason(void **state)
 		assert_result(shunt_connect(worker, &address, length, &peer), -EINVAL);
 		assert_error_names("truncated");
 	}
-	for (size_t i = VERSION_BYTE + 1; i < sizeof(address); i++) {
+	for (size_t i = VERSION_BYTE + 1; i < sizeof(address) - SHUNT_ADDRESS_SPARE_BYTES; i++) {
 		address.bytes[i] ^= 0x10;
 		assert_result(shunt_connect(worker, &address, sizeof(address), &peer), -EINVAL);
 		assert_error_names("damaged");
@@ -33,6 +33,17 @@ static void bad_addresses_are_refused_with_the_reason(void **state)
 	assert_result(shunt_connect(worker, "localhost:1234", 15, &peer), -EINVAL);
 	assert_error_names("not a Shunt address");
 	assert_null(peer);
+}
+
+static void spare_bytes_of_an_address_are_the_programs(void **state)
+{
+	struct pair *pair = *state;
+	struct shunt_address address = pair->b.address;
+	uint8_t *spare = address.bytes + sizeof(address) - SHUNT_ADDRESS_SPARE_BYTES;
+
+	assert_true(bytes_all_equal(spare, SHUNT_ADDRESS_SPARE_BYTES, 0));
+	memset(spare, 0xa5, SHUNT_ADDRESS_SPARE_BYTES);
+	assert_ptr_equal(end_dial(&pair->a, &address), pair->a.peer);
 }
 
 static void connecting_to_a_worker_that_has_gone_fails_at_once(void **state)
@@ -301,6 +312,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		pair_test(bad_addresses_are_refused_with_the_reason),
+		pair_test(spare_bytes_of_an_address_are_the_programs),
 		cmocka_unit_test(connecting_to_a_worker_that_has_gone_fails_at_once),
 		cmocka_unit_test(listener_learns_its_peer_from_a_message),
 		cmocka_unit_test(crossed_connections_become_one_in_any_order),

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "hca/tcp/tcp.h"
+#include "util/copy.h"
 
 /* What is taken beyond the current frame while bytes that have a place may follow. */
 #define LOOK_AHEAD_BYTES 512
@@ -96,6 +97,14 @@ static void count_data(struct tcp_qp *qp, uint32_t bytes)
 		retire_read(qp, 0);
 }
 
+/* The kernel would store whatever has come, so such a read's bytes pass through the buffer. */
+static bool wants_whole_words(struct tcp_receiver *rx)
+{
+	const struct shunt_read *read = oldest_read(rx)->read;
+
+	return read && read->whole_words;
+}
+
 /* Takes what the buffer holds of the data frame that is under way. */
 static void take_data(struct tcp_qp *qp)
 {
@@ -105,13 +114,20 @@ static void take_data(struct tcp_qp *qp)
 	if (bytes) {
 		char *to = lock_destination(qp);
 
-		if (to) {
+		if (to && wants_whole_words(rx)) {
+			if (bytes < rx->data_left)
+				bytes -= bytes % sizeof(uint64_t);
+			copy_whole_words(to, first_frame(rx), bytes);
+		} else if (to) {
 			memcpy(to, first_frame(rx), bytes);
-			tcp_range_unlock(qp->pd);
 		}
+		if (to)
+			tcp_range_unlock(qp->pd);
 		rx->buffer.start += bytes;
 		count_data(qp, bytes);
 	}
+	if (rx->data_left)
+		return;
 	bytes = min_u64(rx->padding_left, buffered(rx));
 	rx->buffer.start += bytes;
 	rx->padding_left -= bytes;
@@ -278,6 +294,12 @@ static void fill(struct tcp_qp *qp)
 		return;
 	if (likely(!rx->data_left)) {
 		receive(qp, direct, bytes_to_buffer(rx));
+	} else if (wants_whole_words(rx)) {
+		if (!buffered(rx))
+			rx->buffer.start = rx->buffer.end = -(rx->data_left + rx->padding_left) % 8;
+		receive(qp, direct,
+			min_u64(rx->data_left + LOOK_AHEAD_BYTES,
+				TCP_BUFFER_BYTES - rx->buffer.end));
 	} else if ((direct.iov_base = lock_destination(qp))) {
 		size_t landed;
 

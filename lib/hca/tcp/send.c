@@ -300,7 +300,8 @@ static uint32_t send_bulk(struct tcp_qp *qp, uint16_t type, const void *bytes, u
 	int64_t fits =
 		tx->room - tx->room / PACKET_OVERHEAD_SHARE - (int64_t)MESSAGE_ROOM - tx->gathered;
 	uint32_t chunk = fits < (int64_t)MIN_CHUNK ? MIN_CHUNK : min_u64(fits, MAX_CHUNK);
-	struct tcp_frame frame = { min_u64(length, chunk), type, 0 };
+	/* Only the last frame may end inside a word. */
+	struct tcp_frame frame = { min_u64(length, chunk - chunk % sizeof(padding)), type, 0 };
 	struct iovec parts[] = { { tx->staging, tx->gathered },
 				 { &frame, sizeof(frame) },
 				 { (void *)bytes, frame.length },
