@@ -62,6 +62,7 @@ include tests/lint.mk
 all:
 	@echo "Built Shunt in $(O), with the plug-ins: $(PLUGIN_NAMES). CUDA is found at run time."
 	@$(if $(HAS_IBV),,echo "Left out: the ibverbs plug-in; it needs libibverbs-dev 35 or later.")
+	@$(if $(BUILDS_MLX5),,echo "Left out: the mlx5 plug-in; it needs mlx5dv.h, and x86-64 or arm64.")
 	@echo "Left out: the kernel modules, which only the loop plug-in needs (make modules)."
 
 # Programs find the library, and it its plug-ins, by these relative places.

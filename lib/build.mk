@@ -10,12 +10,17 @@ LIB_SOURCES := $(wildcard $(LIB_FOLDERS:%=lib/%/*.c)) \
 	$(filter-out $(RING_SOURCES),$(wildcard lib/hca/common/*.c))
 
 # The plug-ins that need libibverbs, with the calls of rdma-core 35.
-IBV_PLUGINS := ibverbs
+IBV_PLUGINS := ibverbs mlx5
 IBV_SOURCES := $(wildcard lib/hca/common/ibv/*.c)
 HAS_IBV := $(shell echo 'void *probe = ibv_is_fork_initialized;' | \
 	$(CC) $(CPPFLAGS) -include infiniband/verbs.h -fsyntax-only -xc - 2>/dev/null && echo 1)
+HAS_MLX5 := $(if $(HAS_IBV),$(shell echo 'void *probe = mlx5dv_create_qp;' | \
+	$(CC) $(CPPFLAGS) -include infiniband/mlx5dv.h -fsyntax-only -xc - 2>/dev/null && echo 1))
+# The mlx5 plug-in has barriers for these machines.
+BUILDS_MLX5 := $(if $(filter x86_64-% aarch64-%,$(shell $(CC) -dumpmachine)),$(HAS_MLX5))
 
-PLUGIN_NAMES := $(filter-out common $(if $(HAS_IBV),,$(IBV_PLUGINS)),$(notdir $(wildcard lib/hca/*)))
+PLUGIN_NAMES := $(filter-out common $(if $(HAS_IBV),,$(IBV_PLUGINS)) $(if $(BUILDS_MLX5),,mlx5), \
+	$(notdir $(wildcard lib/hca/*)))
 PLUGINS := $(PLUGIN_NAMES:%=$(O)/lib/shunt/shunt-%.so)
 
 # For programs one folder below $(O), so that they run from there with no environment set.
@@ -37,7 +42,9 @@ $(O)/lib/shunt/shunt-%.so: $$(call objects,$$(wildcard lib/hca/$$*/*.c) $(RING_S
 $(O)/lib/shunt/shunt-tcp.so: $(call objects,lib/util/copy.c)
 
 # libibverbs cannot be unloaded cleanly: it keeps its devices and providers for ever.
-$(IBV_PLUGINS:%=$(O)/lib/shunt/shunt-%.so): PLUGIN_LIBS := -libverbs -Wl,-z,nodelete
+$(IBV_PLUGINS:%=$(O)/lib/shunt/shunt-%.so): PLUGIN_LIBS := -libverbs -ldl -Wl,-z,nodelete
 $(IBV_PLUGINS:%=$(O)/lib/shunt/shunt-%.so): $(call objects,$(IBV_SOURCES))
+$(O)/lib/shunt/shunt-mlx5.so: PLUGIN_LIBS += -lmlx5
+$(O)/obj/lib/hca/common/ibv/cqe_data.o: SHUNT_CPPFLAGS += $(if $(HAS_MLX5),,-DWITHOUT_MLX5)
 
 all: $(LIBSHUNT) $(PLUGINS)

@@ -65,6 +65,8 @@ struct shunt_device_info {
 	char details[256];
 	/* For plug-ins. Set before `query`, and valid until `close`. */
 	const struct shunt_net_settings *settings;
+	/* The transport connects devices that have the same. By default the plug-in's name. */
+	char protocol[SHUNT_NAME_MAX];
 };
 
 /* A field that is set takes the place of its environment variable. */

@@ -366,6 +366,9 @@ struct shunt_work_ops {
 	int (*port_query)(struct shunt_hca *hca, uint32_t port, struct shunt_port_info *info);
 };
 
+/* It is used only if SHUNT_PLUGINS names it. */
+#define SHUNT_PLUGIN_ON_REQUEST (1u << 0)
+
 struct shunt_plugin {
 	/* SHUNT_PLUGIN_ABI. These two fields come first in every version. */
 	uint32_t abi;
@@ -390,6 +393,9 @@ struct shunt_plugin {
 	/* One of these is set. */
 	const struct shunt_message_ops *messages;
 	const struct shunt_work_ops *work;
+
+	uint32_t flags;
+	uint32_t reserved;
 };
 
 SHUNT_API extern const struct shunt_plugin shunt_plugin;

@@ -54,7 +54,7 @@ static int pick_device(const struct shunt_peer *peer, const char *plugin)
 	for (int i = 0; i < context->nr_devices; i++) {
 		enum promise promise = promise_of(peer, &context->devices[i]);
 
-		if (strcmp(context->devices[i].info->plugin, plugin) != 0)
+		if (strcmp(context->devices[i].info->protocol, plugin) != 0)
 			continue;
 		if (peer->failed_devices >> i & 1) {
 			failures++;
@@ -81,7 +81,7 @@ static struct packet_hello make_hello(const struct shunt_peer *peer)
 	struct packet_hello hello = { .type = PACKET_HELLO, .epoch = peer->rails[0].epoch };
 
 	for (int i = 0; i < context->nr_devices && hello.nr_plugins < MAX_PLUGINS; i++) {
-		const char *plugin = context->devices[i].info->plugin;
+		const char *plugin = context->devices[i].info->protocol;
 
 		if (find_plugin(&hello, plugin) < 0 && pick_device(peer, plugin) >= 0)
 			memcpy(hello.plugins[hello.nr_plugins++], plugin, SHUNT_NAME_MAX);

@@ -128,6 +128,13 @@ static bool is_nic_chosen(const struct shunt_net_settings *settings,
 	       (info->interface[0] && inet_interface_is_chosen(settings, info->interface));
 }
 
+static void unload(struct candidate *candidate, const char *why, const char *path)
+{
+	skip(candidate, "%s (%s)", why, path);
+	plugin_file_close(&candidate->file);
+	candidate->file.handle = NULL;
+}
+
 static int add_devices(struct shunt_device_list *list, struct candidate *candidate,
 		       const char *path)
 {
@@ -157,14 +164,18 @@ static int add_devices(struct shunt_device_list *list, struct candidate *candida
 			break;
 		failed += error != -ENXIO;
 	}
-	if (!found) {
-		skip(candidate, "%s (%s)", reasons, path);
-		plugin_file_close(&candidate->file);
-		candidate->file.handle = NULL;
-	} else if (failed) {
+	if (!found)
+		unload(candidate, reasons, path);
+	else if (failed)
 		log_info("plug-in %s left a device out: %s", candidate->name, reasons);
-	}
 	return 0;
+}
+
+static bool names_any(const char *chosen)
+{
+	struct word word;
+
+	return next_word(&chosen, ',', &word);
 }
 
 /* A file hides later ones of its name only if it gives a device. */
@@ -191,6 +202,8 @@ static int consider_file(struct shunt_device_list *list, const char *folder, con
 		skip(candidate, "its name is longer than %d bytes (%s)", SHUNT_NAME_MAX - 1, path);
 	else if (plugin_file_open(path, candidate->name, &candidate->file))
 		skip(candidate, "%s (%s)", shunt_last_error(), path);
+	else if (candidate->file.plugin->flags & SHUNT_PLUGIN_ON_REQUEST && !names_any(chosen))
+		unload(candidate, "it is used only if SHUNT_PLUGINS names it", path);
 	else
 		return add_devices(list, candidate, path);
 	return 0;
@@ -255,6 +268,32 @@ static int report_unknown_names(struct shunt_device_list *list, const char *chos
 	return 0;
 }
 
+static bool is_same_port(const struct shunt_device_info *a, const struct shunt_device_info *b)
+{
+	return !strcmp(a->name, b->name) && !strcmp(a->protocol, b->protocol) &&
+	       strcmp(a->plugin, b->plugin) != 0;
+}
+
+/* Where two plug-ins drive one port, only the device of higher priority stays. */
+static void drop_doubles(struct shunt_device_list *list)
+{
+	int kept = 0;
+
+	for (int i = 0; i < list->nr_devices; i++) {
+		const struct shunt_device_info *info = &list->devices[i].info;
+		int first = 0;
+
+		while (first < kept && !is_same_port(&list->devices[first].info, info))
+			first++;
+		if (first == kept)
+			list->devices[kept++] = list->devices[i];
+		else
+			log_info("%s drives %s, in place of %s", list->devices[first].info.plugin,
+				 info->name, info->plugin);
+	}
+	list->nr_devices = kept;
+}
+
 static int search(struct shunt_device_list *list, const char *folders, const char *chosen)
 {
 	char folder[PATH_MAX];
@@ -267,6 +306,7 @@ static int search(struct shunt_device_list *list, const char *folders, const cha
 	}
 	if (!error)
 		error = search_folder(list, own_folder, chosen);
+	drop_doubles(list);
 	return error ? error : report_unknown_names(list, chosen);
 }
 

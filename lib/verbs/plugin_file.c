@@ -288,6 +288,9 @@ int plugin_file_query(const struct plugin_file *file, int index,
 	info->interface[sizeof(info->interface) - 1] = 0;
 	info->details[sizeof(info->details) - 1] = 0;
 	snprintf(info->plugin, sizeof(info->plugin), "%s", plugin->name);
+	info->protocol[sizeof(info->protocol) - 1] = 0;
+	if (!info->protocol[0])
+		memcpy(info->protocol, info->plugin, sizeof(info->protocol));
 	if (!info->name[0])
 		return fail(-EINVAL, "its device number %d has no name", index);
 	if (!info->ports)

@@ -1,41 +1,25 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The ibverbs plug-in's descriptor. */
-#include <stdlib.h>
-
-#include "hca/ibverbs/ibverbs.h"
+#include "hca/common/ibv/queues.h"
 
 #define PRIORITY 700
 
 static int query(int index, struct shunt_device_info *info)
 {
 	info->priority = PRIORITY;
-	return nic_query(index, info);
+	return nic_query(index, info, NULL);
 }
 
 static int open_hca(const struct shunt_device_info *info, struct shunt_hca **result)
 {
-	struct shunt_hca *hca = calloc(1, sizeof(*hca));
-	int error;
+	static const struct object_sizes sizes = {
+		.hca = sizeof(struct shunt_hca),
+		.cq = sizeof(struct shunt_hca_cq),
+		.srq = sizeof(struct shunt_hca_srq),
+		.qp = sizeof(struct shunt_hca_work_qp),
+	};
 
-	if (!hca)
-		return nic_fail(-ENOMEM, "no memory for a device");
-	error = nic_open(info, &hca->nic);
-	if (error) {
-		free(hca);
-		return error;
-	}
-	hca->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-	list_init(&hca->qps);
-	list_init(&hca->failing);
-	*result = hca;
-	return 0;
-}
-
-static void close_hca(struct shunt_hca *hca)
-{
-	nic_close(&hca->nic);
-	pthread_mutex_destroy(&hca->lock);
-	free(hca);
+	return hca_open(info, &sizes, result);
 }
 
 static const struct shunt_work_ops work_ops = {
@@ -66,7 +50,7 @@ const struct shunt_plugin shunt_plugin = {
 	.load = nic_load,
 	.query = query,
 	.open = open_hca,
-	.close = close_hca,
+	.close = hca_close,
 	.pd_create = nic_pd_create,
 	.pd_destroy = nic_pd_destroy,
 	.mr_register = nic_mr_register,

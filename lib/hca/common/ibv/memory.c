@@ -163,6 +163,8 @@ int nic_mr_register(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr *att
 			return error;
 		}
 		mr->keys = (struct shunt_hca_mr){ mr->mr->lkey, mr->mr->rkey };
+		if (attr->kind == SHUNT_MEMORY_DEVICE)
+			mr->keys.lkey |= NIC_GPU_KEY_MARK << 32;
 	}
 	*result = &mr->keys;
 	return 0;

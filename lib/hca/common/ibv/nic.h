@@ -36,7 +36,7 @@ static inline int nic_errno(void)
 
 /* SHUNT_RDMA. `gid`, `pkey` and `mtu` may be NIC_UNSET. */
 struct nic_options {
-	uint32_t gid, tc, sl, pkey, timeout, retries, mtu;
+	uint32_t gid, tc, sl, pkey, timeout, retries, mtu, fallback;
 };
 
 /* What a port event may change. */
@@ -81,6 +81,14 @@ static inline bool gid_is_ipv4(const uint8_t gid[16])
 	return !memcmp(gid, prefix, sizeof(prefix));
 }
 
+/* The upper half of GPU memory's lkey, by which a request shows that the CPU must not touch it. */
+#define NIC_GPU_KEY_MARK 0x47505521ull
+
+static inline bool key_is_gpu(uint64_t lkey)
+{
+	return lkey >> 32 == NIC_GPU_KEY_MARK;
+}
+
 /* options.c */
 int nic_read_options(const struct shunt_net_settings *settings, struct nic_options *result);
 
@@ -95,8 +103,8 @@ int nic_port_query(struct shunt_hca *hca, uint32_t port, struct shunt_port_info 
 
 /* device.c */
 int nic_load(const struct shunt_services *table);
-/* Fills in all but the priority. */
-int nic_query(int index, struct shunt_device_info *info);
+/* Fills in all but the priority. `check`, if not NULL, may refuse the port. */
+int nic_query(int index, struct shunt_device_info *info, int (*check)(const struct nic *nic));
 int nic_open(const struct shunt_device_info *info, struct nic *nic);
 void nic_close(struct nic *nic);
 bool nic_sysfs_has(const char *path);

@@ -27,6 +27,7 @@ static const struct known_option {
 	{ "timeout", offsetof(struct nic_options, timeout), 1, 31 },
 	{ "retries", offsetof(struct nic_options, retries), 0, MAX_RETRIES },
 	{ "mtu", offsetof(struct nic_options, mtu), IB_MIN_MTU, IB_MAX_MTU },
+	{ "fallback", offsetof(struct nic_options, fallback), 0, 1 },
 };
 
 static int read_value(const struct known_option *known, const struct word *word, const char *text,
@@ -56,7 +57,7 @@ static int read_option(const struct word *word, struct nic_options *options)
 	}
 	return nic_fail(-EINVAL,
 			"SHUNT_RDMA has '%.*s'; use NAME=NUMBER, with the names gid, tc, sl, pkey, "
-			"timeout, retries and mtu",
+			"timeout, retries, mtu and fallback",
 			word->length, word->start);
 }
 
@@ -77,7 +78,8 @@ int nic_read_options(const struct shunt_net_settings *settings, struct nic_optio
 				       .pkey = NIC_UNSET,
 				       .timeout = NIC_UNSET,
 				       .retries = DEFAULT_RETRIES,
-				       .mtu = NIC_UNSET };
+				       .mtu = NIC_UNSET,
+				       .fallback = 1 };
 	const char *rest = settings->rdma;
 	struct word word;
 

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <sched.h>
 
-#include "hca/ibverbs/ibverbs.h"
+#include "hca/common/ibv/queues.h"
 #include "util/clock.h"
 
 /* Both take system calls, which a caller that spins must not make at every turn. */

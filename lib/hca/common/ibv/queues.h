@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The ibverbs plug-in: work requests through libibverbs' own posting and polling calls.
+ * The queues of a plug-in on libibverbs. Posting and polling here go through libibverbs' own calls;
+ * a plug-in that knows the device's layout puts its own in their place, and keeps the rest.
  *
  * Each posted request has a slot, whose address is its id for the device. Slots give the exact
  * queue depths, and let a broken QP be flushed here: providers differ in what they flush.
@@ -9,8 +10,8 @@
  * once: the device's lock guards what they share, and is off the data path. Whoever reads an event
  * only dooms the QP and alerts its CQs; its owner then stops and flushes it.
  */
-#ifndef HCA_IBVERBS_H
-#define HCA_IBVERBS_H
+#ifndef HCA_IBV_QUEUES_H
+#define HCA_IBV_QUEUES_H
 
 #include <pthread.h>
 
@@ -42,6 +43,13 @@ struct queue {
 	struct shunt_hca_work_qp *qp;
 	struct shunt_hca_cq *cq;
 	struct slot *free;
+	/* In its CQ's `queues`. */
+	struct list_head by_number;
+};
+
+/* Of a plug-in's objects, which start with those below. */
+struct object_sizes {
+	size_t hca, cq, srq, qp;
 };
 
 struct shunt_hca {
@@ -51,6 +59,9 @@ struct shunt_hca {
 	struct list_head qps;
 	/* QPs that are doomed and not yet flushed. */
 	struct list_head failing;
+	struct object_sizes sizes;
+	/* What a NIC leaves in a CQE for the CPU to copy cannot reach GPU memory. */
+	bool bans_data_in_cqes;
 };
 
 /* A completion that the user has yet to poll, which frees its slot and those before it. */
@@ -63,6 +74,9 @@ struct completion {
 struct shunt_hca_cq {
 	struct shunt_hca *hca;
 	struct ibv_cq *cq;
+	/* As ibv_poll_cq(), and as ibv_req_notify_cq() for any completion. */
+	int (*take)(struct shunt_hca_cq *cq, int max, struct ibv_wc *found);
+	int (*notify)(struct shunt_hca_cq *cq);
 	/* A ring of completions that come before any that the device holds. */
 	struct completion *backlog;
 	uint32_t first, count, depth;
@@ -71,12 +85,14 @@ struct shunt_hca_cq {
 	/* An overrun CQ is emptied once; what comes later may follow a gap. */
 	bool closed;
 	bool armed;
+	/* How many events the channel has given. */
+	uint32_t notifications;
 	uint64_t next_events_ns;
 	struct ibv_comp_channel *channel;
 	/* `epoll` watches the channel, the device's events, and the backlog's `wake`. */
 	int epoll, wake;
-	/* The QPs that receive here, by QPN. */
-	struct list_head qps[QP_BUCKETS];
+	/* The queues that complete here, by QPN. */
+	struct list_head queues[QP_BUCKETS];
 };
 
 struct shunt_hca_srq {
@@ -104,7 +120,7 @@ struct shunt_hca_work_qp {
 	int error;
 	const char *cause;
 	struct shunt_hca_srq *srq;
-	struct list_head by_number, on_device, failing;
+	struct list_head on_device, failing;
 	uint64_t next_query_ns;
 	struct nic_endpoint own;
 };
@@ -119,10 +135,17 @@ static inline void unlock_device(struct shunt_hca **hca)
 	struct shunt_hca *locked __attribute__((cleanup(unlock_device))) = (hca); \
 	pthread_mutex_lock(&locked->lock)
 
+/* hca.c */
+int hca_open(const struct shunt_device_info *info, const struct object_sizes *sizes,
+	     struct shunt_hca **result);
+void hca_close(struct shunt_hca *hca);
+
 /* cq.c */
 int cq_create(struct shunt_hca *hca, uint32_t depth, struct shunt_hca_cq **result);
 void cq_destroy(struct shunt_hca_cq *cq);
 int cq_poll(struct shunt_hca_cq *cq, struct shunt_wc *wc, int max);
+/* Reads the device's events, now and then. */
+void cq_found_nothing(struct shunt_hca_cq *cq);
 int cq_fd(struct shunt_hca_cq *cq);
 int cq_arm(struct shunt_hca_cq *cq);
 /* From any thread. */
@@ -132,6 +155,16 @@ void cq_drain(struct shunt_hca_cq *cq);
 /* Completes the rest of a stopped QP's queue. */
 void cq_flush(struct queue *queue);
 void cq_forget(struct shunt_hca_cq *cq, const struct shunt_hca_work_qp *qp);
+
+static inline struct shunt_hca_work_qp *cq_find_qp(struct shunt_hca_cq *cq, uint32_t number)
+{
+	struct queue *queue;
+
+	list_for_each_entry(queue, &cq->queues[number % QP_BUCKETS], by_number)
+		if (queue->qp->own.address.qpn == number)
+			return queue->qp;
+	return NULL;
+}
 
 /* failure.c */
 /* Only dooms it, for flush_failing(). The first cause that is not NULL stays. */
@@ -149,12 +182,19 @@ int qp_abort(struct shunt_hca_work_qp *qp);
 /* qp.c */
 int qp_create(struct shunt_hca_pd *pd, const struct shunt_hca_qp_attr *attr,
 	      struct shunt_hca_work_qp **result);
+/* `domain` is the PD itself, or a parent domain of it. */
+int qp_create_in(struct ibv_pd *domain, const struct shunt_hca_qp_attr *attr,
+		 struct shunt_hca_work_qp **result);
 void qp_destroy(struct shunt_hca_work_qp *qp);
 void qp_address(struct shunt_hca_work_qp *qp, struct shunt_qp_address *address);
 int qp_connect(struct shunt_hca_work_qp *qp, const struct shunt_qp_address *address);
 int srq_create(struct shunt_hca_pd *pd, uint32_t depth, uint32_t max_sge,
 	       struct shunt_hca_srq **result);
 void srq_destroy(struct shunt_hca_srq *srq);
+
+/* cqe_data.c */
+/* As ibv_create_qp(), but a ConnectX will put even the shortest message in its buffer. */
+struct ibv_qp *create_qp_without_data_in_cqes(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
 
 /* post.c */
 int post_send(struct shunt_hca_work_qp *qp, const struct shunt_send_wr *wr,

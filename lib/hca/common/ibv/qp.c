@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "hca/common/ib_address.h"
-#include "hca/ibverbs/ibverbs.h"
+#include "hca/common/ibv/queues.h"
 
 static int queue_init(struct queue *queue, uint32_t depth, uint32_t max_sge)
 {
@@ -14,13 +14,15 @@ static int queue_init(struct queue *queue, uint32_t depth, uint32_t max_sge)
 	queue->slots = calloc(count, sizeof(*queue->slots));
 	if (!queue->slots)
 		return nic_fail(-ENOMEM, "no memory for a queue of depth %u", depth);
+	for (uint32_t i = 0; i < count; i++)
+		queue->slots[i].queue = queue;
 	queue->mask = count - 1;
 	queue->depth = depth;
 	queue->max_sge = max_sge;
 	return 0;
 }
 
-static int create_on_device(struct shunt_hca_work_qp *qp, struct shunt_hca_pd *pd,
+static int create_on_device(struct shunt_hca_work_qp *qp, struct ibv_pd *domain,
 			    const struct shunt_hca_qp_attr *attr)
 {
 	struct ibv_qp_init_attr wanted = {
@@ -38,10 +40,11 @@ static int create_on_device(struct shunt_hca_work_qp *qp, struct shunt_hca_pd *p
 
 	if (attr->send_cq->overrun || attr->recv_cq->overrun)
 		return nic_fail(-EOVERFLOW, "the QP's CQ has overrun; make a new one");
-	qp->qp = ibv_create_qp(pd->pd, &wanted);
+	qp->qp = qp->hca->bans_data_in_cqes ? create_qp_without_data_in_cqes(domain, &wanted) :
+					      ibv_create_qp(domain, &wanted);
 	if (!qp->qp)
 		return nic_fail_pinning(nic_errno(), "create a QP of this depth and width", 0);
-	return nic_qp_prepare(pd->nic, qp->qp, &qp->own);
+	return nic_qp_prepare(&qp->hca->nic, qp->qp, &qp->own);
 }
 
 static void qp_free(struct shunt_hca_work_qp *qp)
@@ -53,11 +56,16 @@ static void qp_free(struct shunt_hca_work_qp *qp)
 	free(qp);
 }
 
-int qp_create(struct shunt_hca_pd *pd, const struct shunt_hca_qp_attr *attr,
-	      struct shunt_hca_work_qp **result)
+static void list_by_number(struct queue *queue)
+{
+	list_add_tail(&queue->by_number, &queue->cq->queues[queue->qp->qp->qp_num % QP_BUCKETS]);
+}
+
+int qp_create_in(struct ibv_pd *domain, const struct shunt_hca_qp_attr *attr,
+		 struct shunt_hca_work_qp **result)
 {
 	struct shunt_hca *hca = attr->send_cq->hca;
-	struct shunt_hca_work_qp *qp = calloc(1, sizeof(*qp));
+	struct shunt_hca_work_qp *qp = calloc(1, hca->sizes.qp);
 	int error;
 	lock_device(hca);
 
@@ -80,15 +88,22 @@ int qp_create(struct shunt_hca_pd *pd, const struct shunt_hca_qp_attr *attr,
 		error = queue_init(&qp->recvs, attr->srq ? 0 : attr->recv_depth,
 				   attr->max_recv_sge);
 	if (!error)
-		error = create_on_device(qp, pd, attr);
+		error = create_on_device(qp, domain, attr);
 	if (error) {
 		qp_free(qp);
 		return error;
 	}
-	list_add_tail(&qp->by_number, &attr->recv_cq->qps[qp->qp->qp_num % QP_BUCKETS]);
+	list_by_number(&qp->sends);
+	list_by_number(&qp->recvs);
 	list_add_tail(&qp->on_device, &hca->qps);
 	*result = qp;
 	return 0;
+}
+
+int qp_create(struct shunt_hca_pd *pd, const struct shunt_hca_qp_attr *attr,
+	      struct shunt_hca_work_qp **result)
+{
+	return qp_create_in(pd->pd, attr, result);
 }
 
 void qp_destroy(struct shunt_hca_work_qp *qp)
@@ -100,7 +115,8 @@ void qp_destroy(struct shunt_hca_work_qp *qp)
 		qp_stop(qp);
 	cq_forget(qp->sends.cq, qp);
 	cq_forget(qp->recvs.cq, qp);
-	list_del(&qp->by_number);
+	list_del(&qp->sends.by_number);
+	list_del(&qp->recvs.by_number);
 	list_del(&qp->on_device);
 	list_del(&qp->failing);
 	qp_free(qp);
@@ -138,10 +154,9 @@ static int set_up_srq(struct shunt_hca_srq *srq, struct shunt_hca_pd *pd, uint32
 	error = queue_init(&srq->queue, depth, max_sge);
 	if (error)
 		return error;
-	while (depth--) {
-		srq->queue.slots[depth].queue = &srq->queue;
-		srq_free_slot(&srq->queue.slots[depth]);
-	}
+	srq->queue.free = srq->queue.slots;
+	for (uint32_t i = 1; i < depth; i++)
+		srq->queue.slots[i - 1].next_free = &srq->queue.slots[i];
 	srq->srq = ibv_create_srq(pd->pd, &wanted);
 	return srq->srq ? 0 : nic_fail_pinning(nic_errno(), "create an SRQ", 0);
 }
@@ -149,12 +164,13 @@ static int set_up_srq(struct shunt_hca_srq *srq, struct shunt_hca_pd *pd, uint32
 int srq_create(struct shunt_hca_pd *pd, uint32_t depth, uint32_t max_sge,
 	       struct shunt_hca_srq **result)
 {
-	struct shunt_hca_srq *srq = calloc(1, sizeof(*srq));
+	struct shunt_hca *hca = container_of(pd->nic, struct shunt_hca, nic);
+	struct shunt_hca_srq *srq = calloc(1, hca->sizes.srq);
 	int error;
 
 	if (!srq)
 		return nic_fail(-ENOMEM, "no memory for an SRQ");
-	srq->hca = container_of(pd->nic, struct shunt_hca, nic);
+	srq->hca = hca;
 	error = set_up_srq(srq, pd, depth, max_sge);
 	if (error)
 		srq_destroy(srq);

@@ -5,7 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-#include "hca/ibverbs/ibverbs.h"
+#include "hca/common/ibv/queues.h"
 #include "util/clock.h"
 
 #define BATCH 32
@@ -49,17 +49,29 @@ static int set_up(struct shunt_hca_cq *cq, uint32_t depth)
 	return cq->backlog ? 0 : nic_fail(-ENOMEM, "no memory for a CQ of depth %u", depth);
 }
 
+static int take_by_verbs(struct shunt_hca_cq *cq, int max, struct ibv_wc *found)
+{
+	return ibv_poll_cq(cq->cq, max, found);
+}
+
+static int notify_by_verbs(struct shunt_hca_cq *cq)
+{
+	return ibv_req_notify_cq(cq->cq, 0);
+}
+
 int cq_create(struct shunt_hca *hca, uint32_t depth, struct shunt_hca_cq **result)
 {
-	struct shunt_hca_cq *cq = calloc(1, sizeof(*cq));
+	struct shunt_hca_cq *cq = calloc(1, hca->sizes.cq);
 	int error;
 
 	if (!cq)
 		return nic_fail(-ENOMEM, "no memory for a CQ");
 	cq->hca = hca;
+	cq->take = take_by_verbs;
+	cq->notify = notify_by_verbs;
 	cq->epoll = cq->wake = -1;
 	for (int i = 0; i < QP_BUCKETS; i++)
-		list_init(&cq->qps[i]);
+		list_init(&cq->queues[i]);
 	error = set_up(cq, depth);
 	if (error)
 		cq_destroy(cq);
@@ -134,16 +146,6 @@ static __cold void note_failure(const struct ibv_wc *from, struct completion *to
 	to->wc.status = status;
 }
 
-static struct shunt_hca_work_qp *find_qp(struct shunt_hca_cq *cq, uint32_t number)
-{
-	struct shunt_hca_work_qp *qp;
-
-	list_for_each_entry(qp, &cq->qps[number % QP_BUCKETS], by_number)
-		if (qp->own.address.qpn == number)
-			return qp;
-	return NULL;
-}
-
 /* How many slots there are from the running count `from` up to and with this one. */
 static __force_inline uint32_t slots_through(const struct slot *slot, uint32_t from)
 {
@@ -166,7 +168,7 @@ static __force_inline bool translate(struct shunt_hca_cq *cq, const struct ibv_w
 			return false;
 		queue->completed += count;
 	} else {
-		to->qp = find_qp(cq, from->qp_num);
+		to->qp = cq_find_qp(cq, from->qp_num);
 		if (unlikely(!to->qp)) {
 			srq_free_slot(slot);
 			return false;
@@ -231,7 +233,7 @@ static int fetch(struct shunt_hca_cq *cq, int max)
 {
 	struct completion completion;
 	struct ibv_wc found[BATCH];
-	int count = cq->closed ? 0 : ibv_poll_cq(cq->cq, max, found);
+	int count = cq->closed ? 0 : cq->take(cq, max, found);
 
 	for (int i = 0; i < count; i++)
 		if (translate(cq, &found[i], &completion))
@@ -294,6 +296,12 @@ static __noinline int poll_backlog(struct shunt_hca_cq *cq, struct shunt_wc *wc,
 	return count;
 }
 
+void cq_found_nothing(struct shunt_hca_cq *cq)
+{
+	if (unlikely(clock_coarse_ns() >= cq->next_events_ns))
+		check_events(cq);
+}
+
 int cq_poll(struct shunt_hca_cq *cq, struct shunt_wc *wc, int max)
 {
 	struct shunt_hca *hca = cq->hca;
@@ -304,7 +312,7 @@ int cq_poll(struct shunt_hca_cq *cq, struct shunt_wc *wc, int max)
 		flush_failing(cq);
 	if (cq->count || unlikely(cq->closed))
 		return poll_backlog(cq, wc, max);
-	nr_found = ibv_poll_cq(cq->cq, max < BATCH ? max : BATCH, found);
+	nr_found = cq->take(cq, max < BATCH ? max : BATCH, found);
 	for (int i = 0; i < nr_found; i++) {
 		struct completion completion;
 
@@ -315,8 +323,8 @@ int cq_poll(struct shunt_hca_cq *cq, struct shunt_wc *wc, int max)
 	}
 	if (unlikely(READ_ONCE(cq->alerted)))
 		flush_failing(cq);
-	else if (nr_found <= 0 && unlikely(clock_coarse_ns() >= cq->next_events_ns))
-		check_events(cq);
+	else if (nr_found <= 0)
+		cq_found_nothing(cq);
 	if (unlikely(nr_found < 0))
 		return nic_fail(-EIO, "%s cannot poll the CQ", hca->nic.info->name);
 	return count;
@@ -337,12 +345,12 @@ int cq_arm(struct shunt_hca_cq *cq)
 	cq->armed = false;
 	if (__atomic_exchange_n(&cq->woken, false, __ATOMIC_ACQUIRE))
 		eventfd_read(cq->wake, &value);
-	while (!ibv_get_cq_event(cq->channel, &notified, &context))
+	for (; !ibv_get_cq_event(cq->channel, &notified, &context); cq->notifications++)
 		ibv_ack_cq_events(notified, 1);
 	check_events(cq);
 	if (cq->count || cq->closed)
 		return -EBUSY;
-	error = ibv_req_notify_cq(cq->cq, 0);
+	error = cq->notify(cq);
 	if (error)
 		return nic_fail(-EIO, "cannot arm the CQ: %s", strerror(error));
 	/* A completion from before the request raises no event. */
