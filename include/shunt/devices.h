@@ -35,6 +35,8 @@ extern "C" {
  * the QP at both ends.
  */
 #define SHUNT_CAP_ASYNC_WRITE (1ull << 11)
+/* A completion may overtake its data on the way to a GPU: see shunt_mr_flush(). */
+#define SHUNT_CAP_GPU_FLUSH (1ull << 12)
 
 struct shunt_net_settings;
 

@@ -83,6 +83,13 @@ SHUNT_API int shunt_mr_register(struct shunt_pd *pd, void *address, size_t lengt
 /* Nothing lands in the memory afterwards: work that still uses its keys fails. */
 SHUNT_API int shunt_mr_deregister(struct shunt_mr *mr);
 
+/*
+ * Call it once work has completed into GPU memory, before letting the GPU read that. It does
+ * nothing without SHUNT_CAP_GPU_FLUSH, for other memory, or for a GPU that orders a NIC's writes
+ * itself.
+ */
+SHUNT_API int shunt_mr_flush(struct shunt_mr *mr);
+
 SHUNT_API uint64_t shunt_mr_lkey(const struct shunt_mr *mr);
 SHUNT_API uint64_t shunt_mr_rkey(const struct shunt_mr *mr);
 
@@ -114,7 +121,7 @@ enum shunt_opcode {
  * completion, or a later request's, has been polled.
  */
 #define SHUNT_SEND_SIGNALED (1u << 0)
-/* For sends and writes: the data is copied when posted, and needs no key. */
+/* For sends and writes: the data is copied when posted, and needs no key. Not on a GPU. */
 #define SHUNT_SEND_INLINE (1u << 1)
 /* Starts only once earlier reads and atomics have completed. */
 #define SHUNT_SEND_FENCE (1u << 2)

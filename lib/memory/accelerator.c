@@ -173,3 +173,8 @@ int memory_dmabuf(const struct memory_place *place, const void *address, size_t 
 		*offset = lead;
 	return fd;
 }
+
+int memory_flush_writes(const struct memory_place *place)
+{
+	return place->kind == SHUNT_MEMORY_DEVICE ? accelerator->flush_writes(place) : 0;
+}

@@ -10,40 +10,46 @@
 #include <stdint.h>
 
 /* X(our name, cuda.h's name, value) */
-#define CUDA_CONSTANTS(X)                                                           \
-	X(CUDA_OK, CUDA_SUCCESS, 0)                                                 \
-	X(CUDA_INVALID_VALUE, CUDA_ERROR_INVALID_VALUE, 1)                          \
-	X(CUDA_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, 2)                          \
-	X(CUDA_ECC_FAULT, CUDA_ERROR_ECC_UNCORRECTABLE, 214)                        \
-	X(CUDA_NOT_READY, CUDA_ERROR_NOT_READY, 600)                                \
-	X(CUDA_FIRST_FAULT, CUDA_ERROR_ILLEGAL_ADDRESS, 700)                        \
-	X(CUDA_PEER_ALREADY_ENABLED, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)   \
-	X(CUDA_LAST_FAULT, CUDA_ERROR_LAUNCH_FAILED, 719)                           \
-	X(CUDA_POINTER_CONTEXT, CU_POINTER_ATTRIBUTE_CONTEXT, 1)                    \
-	X(CUDA_POINTER_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                   \
-	X(CUDA_POINTER_BUFFER_ID, CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                \
-	X(CUDA_POINTER_MANAGED, CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                 \
-	X(CUDA_POINTER_GPU, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                 \
-	X(CUDA_POINTER_IPC, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)    \
-	X(CUDA_POINTER_RANGE_BASE, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)       \
-	X(CUDA_POINTER_RANGE_SIZE, CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)             \
-	X(CUDA_POINTER_HANDLE_TYPES, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, 14) \
-	X(CUDA_POINTER_POOL, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, 17)               \
-	X(CUDA_POINTER_MAPPING_SIZE, CU_POINTER_ATTRIBUTE_MAPPING_SIZE, 18)         \
-	X(CUDA_POINTER_MAPPING_BASE, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, 19)    \
-	X(CUDA_TYPE_HOST, CU_MEMORYTYPE_HOST, 1)                                    \
-	X(CUDA_TYPE_DEVICE, CU_MEMORYTYPE_DEVICE, 2)                                \
-	X(CUDA_HANDLE_DESCRIPTOR, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)      \
-	X(CUDA_RANGE_DMABUF, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1)                \
-	X(CUDA_ALLOCATION_PINNED, CU_MEM_ALLOCATION_TYPE_PINNED, 1)                 \
-	X(CUDA_LOCATION_DEVICE, CU_MEM_LOCATION_TYPE_DEVICE, 1)                     \
-	X(CUDA_ACCESS_READ_WRITE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)            \
-	X(CUDA_GRANULARITY_MINIMUM, CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0)            \
-	X(CUDA_HOST_PORTABLE, CU_MEMHOSTALLOC_PORTABLE, 1)                          \
-	X(CUDA_HOST_MAPPED, CU_MEMHOSTALLOC_DEVICEMAP, 2)                           \
-	X(CUDA_IPC_ENABLE_PEER, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)              \
-	X(CUDA_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                      \
-	X(CUDA_EVENT_NO_TIMING, CU_EVENT_DISABLE_TIMING, 2)                         \
+#define CUDA_CONSTANTS(X)                                                                        \
+	X(CUDA_OK, CUDA_SUCCESS, 0)                                                              \
+	X(CUDA_INVALID_VALUE, CUDA_ERROR_INVALID_VALUE, 1)                                       \
+	X(CUDA_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, 2)                                       \
+	X(CUDA_ECC_FAULT, CUDA_ERROR_ECC_UNCORRECTABLE, 214)                                     \
+	X(CUDA_NOT_READY, CUDA_ERROR_NOT_READY, 600)                                             \
+	X(CUDA_FIRST_FAULT, CUDA_ERROR_ILLEGAL_ADDRESS, 700)                                     \
+	X(CUDA_PEER_ALREADY_ENABLED, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)                \
+	X(CUDA_LAST_FAULT, CUDA_ERROR_LAUNCH_FAILED, 719)                                        \
+	X(CUDA_POINTER_CONTEXT, CU_POINTER_ATTRIBUTE_CONTEXT, 1)                                 \
+	X(CUDA_POINTER_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                \
+	X(CUDA_POINTER_BUFFER_ID, CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                             \
+	X(CUDA_POINTER_MANAGED, CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                              \
+	X(CUDA_POINTER_GPU, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                              \
+	X(CUDA_POINTER_IPC, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)                 \
+	X(CUDA_POINTER_RANGE_BASE, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                    \
+	X(CUDA_POINTER_RANGE_SIZE, CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                          \
+	X(CUDA_POINTER_HANDLE_TYPES, CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, 14)              \
+	X(CUDA_POINTER_POOL, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, 17)                            \
+	X(CUDA_POINTER_MAPPING_SIZE, CU_POINTER_ATTRIBUTE_MAPPING_SIZE, 18)                      \
+	X(CUDA_POINTER_MAPPING_BASE, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, 19)                 \
+	X(CUDA_TYPE_HOST, CU_MEMORYTYPE_HOST, 1)                                                 \
+	X(CUDA_TYPE_DEVICE, CU_MEMORYTYPE_DEVICE, 2)                                             \
+	X(CUDA_HANDLE_DESCRIPTOR, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                   \
+	X(CUDA_RANGE_DMABUF, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1)                             \
+	X(CUDA_ALLOCATION_PINNED, CU_MEM_ALLOCATION_TYPE_PINNED, 1)                              \
+	X(CUDA_LOCATION_DEVICE, CU_MEM_LOCATION_TYPE_DEVICE, 1)                                  \
+	X(CUDA_ACCESS_READ_WRITE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                         \
+	X(CUDA_GRANULARITY_MINIMUM, CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0)                         \
+	X(CUDA_DEVICE_FLUSH_WAYS, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, 117) \
+	X(CUDA_DEVICE_WRITE_ORDERING, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, 118)  \
+	X(CUDA_ORDERED_FOR_OWNER, CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER, 100)                 \
+	X(CUDA_FLUSH_BY_HOST, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST, 1)                    \
+	X(CUDA_FLUSH_CURRENT_CONTEXT, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX, 0)     \
+	X(CUDA_FLUSH_TO_OWNER, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100)                    \
+	X(CUDA_HOST_PORTABLE, CU_MEMHOSTALLOC_PORTABLE, 1)                                       \
+	X(CUDA_HOST_MAPPED, CU_MEMHOSTALLOC_DEVICEMAP, 2)                                        \
+	X(CUDA_IPC_ENABLE_PEER, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                           \
+	X(CUDA_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                                   \
+	X(CUDA_EVENT_NO_TIMING, CU_EVENT_DISABLE_TIMING, 2)                                      \
 	X(CUDA_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, 2)
 
 #define CUDA_ENUMERATOR(ours, theirs, value) ours = (value),
@@ -81,6 +87,7 @@ struct cuda_access {
 	X(cuInit, , (unsigned int flags))                                                          \
 	X(cuGetErrorString, , (int result, const char **text))                                     \
 	X(cuDeviceGetCount, , (int *count))                                                        \
+	X(cuDeviceGetAttribute, , (int *value, int which, int gpu))                                \
 	X(cuDeviceGetName, , (char *name, int size, int gpu))                                      \
 	X(cuDeviceGetPCIBusId, , (char *name, int size, int gpu))                                  \
 	X(cuDeviceGetUuid, _v2, (void *uuid, int gpu))                                             \
@@ -116,6 +123,7 @@ struct cuda_access {
 	X(cuMemImportFromShareableHandle, , (uint64_t * chunk, void *fd, int type))                \
 	X(cuMemGetHandleForAddressRange, ,                                                         \
 	  (void *fd, uint64_t at, size_t length, int type, uint64_t flags))                        \
+	X(cuFlushGPUDirectRDMAWrites, , (int target, int scope))                                   \
 	X(cuIpcGetMemHandle, , (struct cuda_ipc_handle * handle, uint64_t at))                     \
 	X(cuIpcOpenMemHandle, _v2,                                                                 \
 	  (uint64_t * at, struct cuda_ipc_handle handle, unsigned int flags))                      \

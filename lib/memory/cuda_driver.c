@@ -122,6 +122,7 @@ static const struct accelerator cuda_accelerator = {
 	.free = cuda_free,
 	.share = cuda_share,
 	.dmabuf = cuda_dmabuf,
+	.flush_writes = cuda_flush_writes,
 	.map = cuda_map,
 	.unmap = cuda_unmap,
 	.reach = cuda_reach,

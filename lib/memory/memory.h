@@ -87,6 +87,12 @@ int memory_identify_range(const void *address, size_t length, struct memory_iden
 int memory_dmabuf(const struct memory_place *place, const void *address, size_t length,
 		  uint64_t *offset);
 
+/*
+ * After a NIC's write has completed: waits until the GPU sees it, even in a kernel that is already
+ * running. Does nothing for other kinds of memory, or for a GPU that orders such writes itself.
+ */
+int memory_flush_writes(const struct memory_place *place);
+
 /* What a peer needs, beside a descriptor, to map a region. It travels as bytes. */
 struct memory_handle {
 	/* Never 0, and never used again in this process. */

@@ -154,6 +154,9 @@ bool read_work(struct shunt_peer *peer)
 					  fail(status, "%s could not read the sender's buffer: %s",
 					       peer_device(peer)->info->name,
 					       error_describe(status)));
+		else if (peer_has_cap(peer, SHUNT_CAP_GPU_FLUSH) &&
+			 memory_flush_writes(&request->transfer.place))
+			request_set_error(request, -EIO);
 		peer->nr_reads--;
 		rendezvous_finish(request);
 		worked = true;

@@ -51,9 +51,9 @@ static void offer_dmabuf(const struct memory_place *place, struct shunt_hca_mr_a
 		log_info("registering %p: %s", attr->address, shunt_last_error());
 }
 
-static int examine(const struct shunt_device *device, struct shunt_hca_mr_attr *attr)
+static int examine(const struct shunt_device *device, struct shunt_hca_mr_attr *attr,
+		   struct memory_place *place)
 {
-	struct memory_place place = { .kind = SHUNT_MEMORY_HOST };
 	uint32_t kinds = device->info->memory_kinds;
 	int error;
 
@@ -69,21 +69,21 @@ static int examine(const struct shunt_device *device, struct shunt_hca_mr_attr *
 		return 0;
 
 	error = memory_may_be_gpu(attr->address) ?
-			memory_classify(attr->address, attr->length, &place) :
+			memory_classify(attr->address, attr->length, place) :
 			0;
 	if (error)
 		return error;
-	if (memory_on_gpu(&place) && !(kinds & 1u << place.kind))
+	if (memory_on_gpu(place) && !(kinds & 1u << place->kind))
 		return fail(-EOPNOTSUPP,
 			    "%p is GPU memory, which device %s cannot register; "
 			    "use host memory, or the tagged calls, which take both",
 			    attr->address, device->info->name);
 	/* To a device that knows no difference, pinned memory is host memory. */
-	attr->kind = kinds & 1u << place.kind ? place.kind : SHUNT_MEMORY_HOST;
+	attr->kind = kinds & 1u << place->kind ? place->kind : SHUNT_MEMORY_HOST;
 	if (attr->kind == SHUNT_MEMORY_DEVICE)
-		offer_dmabuf(&place, attr);
-	return place.kind == SHUNT_MEMORY_HOST && device->plugin == &soft_verbs ? fault_in(attr) :
-										  0;
+		offer_dmabuf(place, attr);
+	return place->kind == SHUNT_MEMORY_HOST && device->plugin == &soft_verbs ? fault_in(attr) :
+										   0;
 }
 
 int shunt_mr_register(struct shunt_pd *pd, void *address, size_t length, uint32_t access,
@@ -92,13 +92,14 @@ int shunt_mr_register(struct shunt_pd *pd, void *address, size_t length, uint32_
 	struct shunt_hca_mr_attr attr = {
 		.address = address, .length = length, .access = access, .fd = -1
 	};
+	struct memory_place place = { .kind = SHUNT_MEMORY_HOST };
 	struct shunt_mr *mr;
 	int error;
 
 	if (!pd || !result)
 		return fail_null("the PD, or the place for the MR,");
 	/* Outside the lock, as it can take long. */
-	error = pd->device->generation == fork_generation ? examine(pd->device, &attr) : 0;
+	error = pd->device->generation == fork_generation ? examine(pd->device, &attr, &place) : 0;
 	if (!error)
 		error = device_enter(pd->device);
 	if (error)
@@ -112,6 +113,7 @@ int shunt_mr_register(struct shunt_pd *pd, void *address, size_t length, uint32_
 		return device_leave(pd->device, error);
 	}
 	mr->pd = pd;
+	mr->place = place;
 	pd->users++;
 	*result = mr;
 	return device_leave(pd->device, 0);
@@ -132,6 +134,16 @@ int shunt_mr_deregister(struct shunt_mr *mr)
 	mr->pd->users--;
 	free(mr);
 	return device_leave(device, 0);
+}
+
+int shunt_mr_flush(struct shunt_mr *mr)
+{
+	if (!mr)
+		return fail_null("mr");
+	if (mr->pd->device->generation != fork_generation)
+		return fail_inherited();
+	return mr->pd->device->info->caps & SHUNT_CAP_GPU_FLUSH ? memory_flush_writes(&mr->place) :
+								  0;
 }
 
 uint64_t shunt_mr_lkey(const struct shunt_mr *mr)

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <shunt/plugin.h>
 
+#include "memory/memory.h"
 #include "util/fork.h"
 #include "util/log.h"
 
@@ -32,6 +33,7 @@ struct shunt_pd {
 struct shunt_mr {
 	struct shunt_pd *pd;
 	struct shunt_hca_mr *hca;
+	struct memory_place place;
 };
 
 struct shunt_cq {

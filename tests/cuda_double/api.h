@@ -32,7 +32,6 @@ enum {
 };
 
 #define CUDA_TEST_FUNCTIONS(X)                                                                     \
-	X(cuDeviceGetAttribute, , (int *value, int which, int gpu))                                \
 	X(cuCtxSetCurrent, , (void *context))                                                      \
 	X(cuMemGetInfo, _v2, (size_t * unused, size_t * total))                                    \
 	X(cuMemAlloc, _v2, (uint64_t * at, size_t length))                                         \
@@ -55,6 +54,8 @@ struct cuda_double_controls {
 	unsigned int (*copies)(void);
 	unsigned int (*launches)(void);
 	unsigned int (*imports)(void);
+	/* Of a NIC's writes. Only the third GPU orders them itself. */
+	unsigned int (*flushes)(void);
 };
 
 /* The stand-in for a dma-buf is a file of the range's length, which starts with a list of these. */

@@ -17,6 +17,7 @@ int driver_fault;
 static bool initialised, inherited;
 static struct context contexts[GPU_COUNT];
 static int visible_count;
+static unsigned int flush_count;
 
 static __thread struct context *stack[STACK_DEPTH];
 static __thread int depth, capture_mode;
@@ -151,8 +152,24 @@ int cuDeviceTotalMem_v2(size_t *bytes, int gpu)
 int cuDeviceGetAttribute(int *value, int which, int gpu)
 {
 	ENTER_GPU(gpu);
-	*value = 0;
-	return which == CUDA_DEVICE_UNDER_MPS ? 0 : CUDA_INVALID_VALUE;
+	if (which == CUDA_DEVICE_WRITE_ORDERING)
+		*value = contexts[gpu].physical == GPU_COUNT - 1 ? CUDA_ORDERED_FOR_OWNER : 0;
+	else if (which == CUDA_DEVICE_FLUSH_WAYS)
+		*value = CUDA_FLUSH_BY_HOST;
+	else if (which == CUDA_DEVICE_UNDER_MPS)
+		*value = 0;
+	else
+		return CUDA_INVALID_VALUE;
+	return 0;
+}
+
+int cuFlushGPUDirectRDMAWrites(int target, int scope)
+{
+	ENTER(NEEDS_CONTEXT);
+	WRITE_ONCE(flush_count, flush_count + 1);
+	return target == CUDA_FLUSH_CURRENT_CONTEXT && scope == CUDA_FLUSH_TO_OWNER ?
+		       0 :
+		       CUDA_INVALID_VALUE;
 }
 
 int cuDeviceCanAccessPeer(int *can, int gpu, int peer)
@@ -259,6 +276,11 @@ static unsigned int count_imports(void)
 	return READ_ONCE(import_count);
 }
 
+static unsigned int count_flushes(void)
+{
+	return READ_ONCE(flush_count);
+}
+
 EXPORTED const struct cuda_double_controls cuda_double_controls = {
 	.pause = streams_pause,
 	.fault = streams_fault,
@@ -266,4 +288,5 @@ EXPORTED const struct cuda_double_controls cuda_double_controls = {
 	.copies = streams_copies,
 	.launches = streams_launches,
 	.imports = count_imports,
+	.flushes = count_flushes,
 };

@@ -189,6 +189,26 @@ static void users_registration_serves_every_part(int rank, int socket)
 	end_leave(&end);
 }
 
+/* Of the double's GPUs, the first needs that and the third does not. */
+static void what_a_nic_has_read_into_a_gpu_is_flushed(int rank, int socket)
+{
+	struct end end;
+
+	fakenic_choose();
+	end = end_join_on_gpu(rank, socket, 0);
+	for (int gpu = 0; gpu <= 2; gpu += 2) {
+		unsigned int before = controls->flushes();
+		struct buffer buffer;
+
+		gpu_select(gpu);
+		buffer = buffer_create(NULL, BUFFER_CUDA_MALLOC, MIB);
+		require(transfer(&end, &buffer, 0, MIB) == SHUNT_PROTOCOL_READ);
+		require(controls->flushes() - before == (rank && !gpu));
+		buffer_destroy(&buffer);
+	}
+	end_leave(&end);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct gpu_test tests[] = {
@@ -202,6 +222,7 @@ int main(int argc, char **argv)
 		GPU_TEST(ranges_of_many_chunks_do_not_pile_up, TEST_PAIR | TEST_DOUBLE_ONLY),
 		GPU_TEST(full_window_evicts_and_then_stages, TEST_PAIR | TEST_DOUBLE_ONLY),
 		GPU_TEST(users_registration_serves_every_part, TEST_PAIR | TEST_DOUBLE_ONLY),
+		GPU_TEST(what_a_nic_has_read_into_a_gpu_is_flushed, TEST_PAIR | TEST_DOUBLE_ONLY),
 	};
 
 	return gpu_tests_run(tests, ARRAY_SIZE(tests), argc, argv);

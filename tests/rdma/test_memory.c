@@ -118,6 +118,48 @@ static void a_device_claims_only_the_memory_that_it_can_register(void **state)
 	expect_way(BUFFER_CUDA_MALLOC, NO_WAY);
 }
 
+static unsigned int count_flushes(int gpu, enum buffer_kind kind)
+{
+	unsigned int before = controls->flushes();
+	struct buffer buffer;
+	struct shunt_mr *mr;
+
+	gpu_select(gpu);
+	buffer = buffer_create(NULL, kind, CHUNK_BYTES);
+	assert_ok(shunt_mr_register(nic.pd, buffer.at, LENGTH, SHUNT_ACCESS_LOCAL_WRITE, &mr));
+	assert_ok(shunt_mr_flush(mr));
+	assert_ok(shunt_mr_deregister(mr));
+	buffer_destroy(&buffer);
+	return controls->flushes() - before;
+}
+
+static void only_a_gpu_that_needs_it_is_flushed(void **state)
+{
+	open_nic();
+	assert_true(nic.info->caps & SHUNT_CAP_GPU_FLUSH);
+	assert_int_equal(count_flushes(2, BUFFER_CUDA_MALLOC), 0);
+	assert_int_equal(count_flushes(0, BUFFER_CUDA_MALLOC), 1);
+	assert_int_equal(count_flushes(0, BUFFER_PINNED), 0);
+	assert_result(shunt_mr_flush(NULL), -EINVAL);
+}
+
+static void gpu_memory_is_not_copied_inline(void **state)
+{
+	struct buffer buffer = buffer_create(NULL, BUFFER_CUDA_MALLOC, CHUNK_BYTES);
+	struct shunt_sge sge = { buffer.at, 8, 0 };
+	struct shunt_send_wr wr = { .sges = &sge, .nr_sges = 1, .flags = SHUNT_SEND_INLINE };
+	struct shunt_mr *mr;
+
+	open_nic();
+	assert_ok(nic_connect(nic.qp, IPV4_PEER, NULL));
+	assert_ok(shunt_mr_register(nic.pd, buffer.at, LENGTH, 0, &mr));
+	sge.lkey = shunt_mr_lkey(mr);
+	assert_result(shunt_post_send(nic.qp, &wr, NULL), -EINVAL);
+	assert_error_names("GPU memory cannot be sent inline");
+	assert_ok(shunt_mr_deregister(mr));
+	buffer_destroy(&buffer);
+}
+
 static void the_limit_on_locked_memory_is_named(void **state)
 {
 	struct rlimit before, low;
@@ -141,6 +183,8 @@ int main(int argc, char **argv)
 		mock_test(a_refusal_tells_why_each_way_failed),
 		mock_test(a_full_window_is_not_taken_for_a_refusal),
 		mock_test(a_device_claims_only_the_memory_that_it_can_register),
+		mock_test(only_a_gpu_that_needs_it_is_flushed),
+		mock_test(gpu_memory_is_not_copied_inline),
 		mock_test(the_limit_on_locked_memory_is_named),
 	};
 

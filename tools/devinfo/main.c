@@ -30,6 +30,7 @@ static const struct flag capabilities[] = {
 	{ SHUNT_CAP_ASYNC_WRITE, "async_write" },
 	{ SHUNT_CAP_PINS, "pins" },
 	{ SHUNT_CAP_SILENT_DEATH, "silent_death" },
+	{ SHUNT_CAP_GPU_FLUSH, "gpu_flush" },
 	{ 0 },
 };
 

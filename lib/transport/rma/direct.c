@@ -297,6 +297,9 @@ static bool end_part(const struct part *part)
 			  peer_device(op->flow->peer)->info->name, error_describe(error));
 	else if (part->destination && !op->result)
 		error = sink_write(op, part->destination, part->bounce, part->access.length);
+	else if (op->kind == RMA_GET && op->queue && op->nr_parts == 1 &&
+		 peer_has_cap(op->flow->peer, SHUNT_CAP_GPU_FLUSH))
+		error = memory_flush_writes(&op->place);
 	if (error == -EAGAIN)
 		return false;
 	if (error)

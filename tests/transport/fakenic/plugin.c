@@ -33,7 +33,8 @@ static int query(int index, struct shunt_device_info *info)
 	memcpy(info->name, "fakenic0", sizeof("fakenic0"));
 	memcpy(info->interface, "lo", sizeof("lo"));
 	info->priority = 700;
-	info->caps = SHUNT_CAP_CONNECTS | SHUNT_CAP_PINS | SHUNT_CAP_SILENT_DEATH;
+	info->caps =
+		SHUNT_CAP_CONNECTS | SHUNT_CAP_PINS | SHUNT_CAP_SILENT_DEATH | SHUNT_CAP_GPU_FLUSH;
 	info->memory_kinds = 1u << SHUNT_MEMORY_HOST | 1u << SHUNT_MEMORY_DEVICE;
 	info->ports = 1;
 	info->max_message = GIB;

@@ -220,6 +220,8 @@ static int describe(struct nic *nic, struct shunt_device_info *info)
 	info->max_cq_depth = attr->max_cqe;
 	info->max_sge = min_u64(min_u64(attr->max_sge, attr->max_sge_rd ?: 1), NIC_MAX_SGE);
 	info->memory_kinds = nic_memory_kinds(pd);
+	if (info->memory_kinds & 1u << SHUNT_MEMORY_DEVICE)
+		info->caps |= SHUNT_CAP_GPU_FLUSH;
 	find_bus_id(nic->context->device, info->bus_id);
 	nic_describe_port(nic, info);
 	error = probe_inline(pd, info);
