@@ -11,7 +11,8 @@ LIB_SOURCES := $(wildcard $(LIB_FOLDERS:%=lib/%/*.c)) \
 
 # The plug-ins that need libibverbs, with the calls of rdma-core 35.
 IBV_PLUGINS := ibverbs mlx5
-IBV_SOURCES := $(wildcard lib/hca/common/ibv/*.c)
+IB_SOURCES := $(wildcard lib/hca/common/ib/*.c)
+IBV_SOURCES := $(IB_SOURCES) $(wildcard lib/hca/common/ibv/*.c)
 HAS_IBV := $(shell echo 'void *probe = ibv_is_fork_initialized;' | \
 	$(CC) $(CPPFLAGS) -include infiniband/verbs.h -fsyntax-only -xc - 2>/dev/null && echo 1)
 HAS_MLX5 := $(if $(HAS_IBV),$(shell echo 'void *probe = mlx5dv_create_qp;' | \

@@ -46,7 +46,7 @@ static int choose_path(struct direct_hca *hca)
 			      nic->info->name);
 		return 0;
 	}
-	if (!nic->options.fallback)
+	if (!nic->port.options.fallback)
 		return nic_fail(
 			error,
 			"the mlx5 plug-in's self-test failed, and SHUNT_RDMA has fallback=0: %s",

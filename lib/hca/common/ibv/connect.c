@@ -1,18 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Taking a reliable QP through its states. */
-#include "hca/common/ib_address.h"
 #include "hca/common/ibv/nic.h"
-
-#define HOP_LIMIT 64
-#define SUBNET_PREFIX_BYTES 8
-/* A send that finds no receive is tried again every 0.64 ms, without end. */
-#define RNR_TIMER 12
-#define RNR_FOR_EVER 7
-
-static uint8_t limit_reads(int limit)
-{
-	return min_u64(limit, UINT8_MAX);
-}
 
 int nic_qp_prepare(struct nic *nic, struct ibv_qp *qp, struct nic_endpoint *own)
 {
@@ -22,8 +10,7 @@ int nic_qp_prepare(struct nic *nic, struct ibv_qp *qp, struct nic_endpoint *own)
 		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 				   (nic->attr.atomic_cap ? IBV_ACCESS_REMOTE_ATOMIC : 0),
 	};
-	uint32_t psn;
-	int error = nic_refresh_port(nic) ?: services->random(&psn, sizeof(psn));
+	int error = nic_refresh_port(nic);
 
 	if (error)
 		return error;
@@ -32,73 +19,33 @@ int nic_qp_prepare(struct nic *nic, struct ibv_qp *qp, struct nic_endpoint *own)
 			      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 	if (error)
 		return nic_fail(-EIO, "%s cannot ready a QP: %s", nic->info->name, strerror(error));
-	own->gid = nic->port.gid;
-	own->address = (struct shunt_ib_address){
-		.qpn = qp->qp_num,
-		.psn = psn & IB_MAX_24_BITS,
-		.lid = nic->port.attr.lid,
-		.mtu = nic->port.mtu,
-		.link = nic_is_roce(nic) ? SHUNT_IB_LINK_ETHERNET : SHUNT_IB_LINK_INFINIBAND,
-		.max_reads = limit_reads(nic->attr.max_qp_rd_atom),
-	};
-	memcpy(own->address.gid, own->gid.gid.raw, sizeof(own->address.gid));
-	return 0;
-}
-
-static bool has_gid(const struct shunt_ib_address *address)
-{
-	static const uint8_t none[sizeof(address->gid)];
-
-	return memcmp(address->gid, none, sizeof(none)) != 0;
-}
-
-/* Why no packet of ours can get there, or NULL. */
-static const char *find_obstacle(const struct shunt_ib_address *own,
-				 const struct shunt_ib_address *peer)
-{
-	if (peer->link && peer->link != own->link)
-		return "one end is on InfiniBand, and the other on Ethernet";
-	if (own->link == SHUNT_IB_LINK_INFINIBAND)
-		return peer->lid ? NULL : "the peer has no LID, which InfiniBand needs";
-	if (!has_gid(peer))
-		return "the peer has no GID, which RoCE needs";
-	if (gid_is_ipv4(own->gid) != gid_is_ipv4(peer->gid))
-		return "one GID is IPv4 and the other IPv6; choose them with gid= in SHUNT_RDMA";
-	return NULL;
-}
-
-static bool needs_global_route(const struct nic *nic, const struct shunt_ib_address *own,
-			       const struct shunt_ib_address *peer)
-{
-	return has_gid(peer) && (nic_is_roce(nic) || nic->options.gid != NIC_UNSET ||
-				 nic->port.attr.flags & IBV_QPF_GRH_REQUIRED ||
-				 memcmp(own->gid, peer->gid, SUBNET_PREFIX_BYTES) != 0);
+	return ib_endpoint_init(&nic->port, qp->qp_num, nic->attr.max_qp_rd_atom, own);
 }
 
 static int start_receiving(const struct nic *nic, struct ibv_qp *qp, const struct nic_endpoint *own,
-			   const struct shunt_ib_address *peer)
+			   const struct ib_route *planned)
 {
-	uint32_t mtu = min_u64(own->address.mtu, peer->mtu ?: IB_MAX_MTU);
+	const struct shunt_ib_address *peer = &planned->peer;
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
-		.path_mtu = IBV_MTU_256 + __builtin_ctz(mtu / IB_MIN_MTU),
+		.path_mtu = planned->mtu,
 		.dest_qp_num = peer->qpn,
 		.rq_psn = peer->psn,
 		.max_dest_rd_atomic = own->address.max_reads,
-		.min_rnr_timer = RNR_TIMER,
+		.min_rnr_timer = IB_RNR_TIMER,
 		.ah_attr = { .dlid = peer->lid,
-			     .sl = nic->options.sl,
+			     .sl = nic->port.options.sl,
 			     .port_num = nic->port_number },
 	};
 
-	if (needs_global_route(nic, &own->address, peer)) {
+	if (planned->is_global) {
 		struct ibv_global_route *route = &attr.ah_attr.grh;
 
 		attr.ah_attr.is_global = 1;
 		memcpy(route->dgid.raw, peer->gid, sizeof(peer->gid));
-		route->sgid_index = own->gid.gid_index;
-		route->hop_limit = HOP_LIMIT;
-		route->traffic_class = nic->options.tc;
+		route->sgid_index = own->gid.index;
+		route->hop_limit = IB_HOP_LIMIT;
+		route->traffic_class = nic->port.options.tc;
 	}
 	return ibv_modify_qp(qp, &attr,
 			     IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
@@ -111,9 +58,9 @@ static int start_sending(const struct nic *nic, struct ibv_qp *qp, const struct 
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTS,
-		.timeout = nic->options.timeout,
-		.retry_cnt = nic->options.retries,
-		.rnr_retry = RNR_FOR_EVER,
+		.timeout = nic->port.options.timeout,
+		.retry_cnt = nic->port.options.retries,
+		.rnr_retry = IB_RNR_FOR_EVER,
 		.sq_psn = own->address.psn,
 		.max_rd_atomic = min_u64(nic->attr.max_qp_init_rd_atom, peer->max_reads ?: 1),
 	};
@@ -126,27 +73,17 @@ static int start_sending(const struct nic *nic, struct ibv_qp *qp, const struct 
 int nic_qp_connect(struct nic *nic, struct ibv_qp *qp, struct nic_endpoint *own,
 		   const struct shunt_qp_address *address)
 {
-	char here[SHUNT_IP_TEXT_BYTES], there[SHUNT_IP_TEXT_BYTES];
-	struct shunt_ib_address peer;
-	const char *why = ib_address_decode(address, &peer);
-	int error;
+	uint32_t old_index = own->gid.index;
+	struct ib_route route;
+	int error = ib_route_plan(&nic->port, own, address, &route);
 
-	if (why)
-		return nic_fail(-EINVAL, "%s cannot use the address: %s", nic->info->name, why);
-	why = find_obstacle(&own->address, &peer);
-	if (!why) {
-		error = nic_find_gid_again(nic, &own->gid);
-		if (error)
-			return error;
-		/* On RoCE the kernel looks for the route and the neighbour in the first step. */
-		error = start_receiving(nic, qp, own, &peer) ?: start_sending(nic, qp, own, &peer);
-		if (!error)
-			return 0;
-		why = strerror(error);
-	}
-	return nic_fail(-EHOSTUNREACH, "%s cannot connect from %s to %s, LID %u: %s",
-			nic->info->name, nic_format_gid(own->address.gid, here),
-			nic_format_gid(peer.gid, there), peer.lid, why);
+	/* The table has changed, and its event has yet to be read. */
+	nic->port_is_stale |= error == -EADDRNOTAVAIL || own->gid.index != old_index;
+	if (error)
+		return error;
+	/* On RoCE the kernel looks for the route and the neighbour in the first step. */
+	error = start_receiving(nic, qp, own, &route) ?: start_sending(nic, qp, own, &route.peer);
+	return error ? ib_route_fail(&nic->port, own, &route, strerror(error)) : 0;
 }
 
 int nic_qp_set_state(struct ibv_qp *qp, enum ibv_qp_state state)

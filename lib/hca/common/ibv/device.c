@@ -78,11 +78,9 @@ static int open_device(struct ibv_device *device, struct nic *nic)
 
 	if (device->transport_type != IBV_TRANSPORT_IB)
 		return nic_fail(-ENXIO, "%s is neither InfiniBand nor RoCE", name);
-	error = nic_read_options(nic->info->settings, &nic->options);
-	if (error) {
-		services->log(SHUNT_LOG_WARN, "%s is not used: %s", name, services->last_error());
+	error = ib_port_init(&nic->port, &nic_port_ops, nic->info);
+	if (error)
 		return error;
-	}
 	nic->context = nic_context_open(device);
 	if (!nic->context) {
 		error = nic_errno();
@@ -223,7 +221,7 @@ static int describe(struct nic *nic, struct shunt_device_info *info)
 	if (info->memory_kinds & 1u << SHUNT_MEMORY_DEVICE)
 		info->caps |= SHUNT_CAP_GPU_FLUSH;
 	find_bus_id(nic->context->device, info->bus_id);
-	nic_describe_port(nic, info);
+	ib_port_describe(&nic->port, info);
 	error = probe_inline(pd, info);
 	ibv_dealloc_pd(pd);
 	return error ? nic_fail(error, "%s: %s", info->name, services->last_error()) : 0;

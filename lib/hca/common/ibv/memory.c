@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Protection domains, and registering host and GPU memory. */
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "hca/common/ibv/nic.h"
 
@@ -12,42 +9,6 @@ struct nic_mr {
 	/* NULL if it is empty. */
 	struct ibv_mr *mr;
 };
-
-/* What the kernel compares with RLIMIT_MEMLOCK. */
-static uint64_t pinned_kib(void)
-{
-	static const char label[] = "VmPin:";
-	FILE *status = fopen("/proc/self/status", "re");
-	uint64_t kib = 0;
-	char line[128];
-
-	if (!status)
-		return 0;
-	while (fgets(line, sizeof(line), status))
-		if (!strncmp(line, label, strlen(label)))
-			kib = strtoull(line + strlen(label), NULL, 10);
-	fclose(status);
-	return kib;
-}
-
-int nic_fail_pinning(int error, const char *what, uint64_t bytes)
-{
-	struct rlimit limit;
-	char asked[64] = "";
-
-	/* A limit of 0 gives EPERM. */
-	if ((error != -ENOMEM && error != -EPERM) || getrlimit(RLIMIT_MEMLOCK, &limit) ||
-	    limit.rlim_cur == RLIM_INFINITY)
-		return nic_fail(error, "cannot %s: %s", what, strerror(-error));
-	if (bytes)
-		snprintf(asked, sizeof(asked), ", and %llu KiB more were asked for",
-			 (bytes + KIB - 1) / KIB);
-	return nic_fail(
-		-ENOMEM,
-		"cannot %s: the limit on locked memory (RLIMIT_MEMLOCK) is %llu KiB, %" PRIu64
-		" KiB are in use%s; raise 'ulimit -l' where the process is started",
-		what, limit.rlim_cur / KIB, pinned_kib(), asked);
-}
 
 static bool has_peer_memory(void)
 {
@@ -110,11 +71,7 @@ static int register_host(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr
 {
 	int error = pin(pd, attr, mr);
 
-	if (error == -EFAULT)
-		return nic_fail(error, "the %" PRIu64 " bytes at %p are not all mapped and %s",
-				attr->length, attr->address,
-				attr->access & SHUNT_ACCESS_LOCAL_WRITE ? "writable" : "readable");
-	return error ? nic_fail_pinning(error, "register memory", attr->length) : 0;
+	return error ? nic_fail_host_registration(error, attr) : 0;
 }
 
 static int register_gpu(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr *attr,

@@ -2,8 +2,8 @@
 /* The options of SHUNT_RDMA. */
 #include <stdlib.h>
 
+#include "hca/common/ib/port.h"
 #include "hca/common/ib_address.h"
-#include "hca/common/ibv/nic.h"
 #include "util/clock.h"
 #include "util/words.h"
 
