@@ -12,9 +12,16 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "connectx/controls.h"
+
 bool uses_fakenic(void)
 {
 	return strstr(getenv("SHUNT_PLUGINS") ?: "", "fakenic");
+}
+
+bool pins_are_only_counted(void)
+{
+	return uses_fakenic() || connectx();
 }
 
 /* It stays loaded, so that its counts outlive the contexts. */
@@ -53,6 +60,8 @@ uint64_t pinned_bytes(void)
 
 	if (uses_fakenic())
 		return find_controls()->pinned_bytes;
+	if (connectx())
+		return connectx()->pinned_bytes;
 	status = fopen("/proc/self/status", "re");
 	require(status);
 	while (fgets(line, sizeof(line), status))
@@ -73,4 +82,6 @@ void limit_pinning(uint64_t bytes)
 	require(!syscall(SYS_capset, &header, sets));
 	if (uses_fakenic())
 		find_controls()->obeys_memlock = true;
+	if (connectx())
+		connectx()->obeys_memlock = true;
 }

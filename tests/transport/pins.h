@@ -10,7 +10,10 @@
 struct fakenic_controls *fakenic_choose(void);
 bool uses_fakenic(void);
 
-/* By the kernel, or by fakenic if SHUNT_PLUGINS names it. */
+/* A model of a NIC reaches what is mapped now, not the pages that were registered. */
+bool pins_are_only_counted(void);
+
+/* By the kernel, or by a model of a NIC. */
 uint64_t pinned_bytes(void);
 /* For the rest of this process's life, and even for root. */
 void limit_pinning(uint64_t bytes);

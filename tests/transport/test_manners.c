@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "connectx/controls.h"
 #include "transport/fixture.h"
 
 struct surroundings {
@@ -47,7 +48,7 @@ static void survey(struct surroundings *found)
 	for (char **variable = environ; *variable; variable++)
 		for (const char *c = *variable; *c; c++)
 			found->environment = found->environment * 31 + *c;
-	found->threads = count_entries("/proc/self/task");
+	found->threads = count_entries("/proc/self/task") - (connectx() ? connectx()->threads : 0);
 }
 
 static void transfer(struct pair *pair, size_t length, bool shared)

@@ -189,7 +189,7 @@ static void broken_promise_sends_the_old_pages_only_on_a_nic(void **state)
 	send = start_send(&pair->a, from, BYTES, 1);
 	assert_ok(pair_wait(pair, &recv, NULL));
 	assert_ok(pair_wait(pair, &send, NULL));
-	assert_true(pattern_matches(to, BYTES, keeps_pins() && !uses_fakenic() ? 1 : 2));
+	assert_true(pattern_matches(to, BYTES, keeps_pins() && !pins_are_only_counted() ? 1 : 2));
 	assert_ok(shunt_deregister(pair->a.context, registration));
 	munmap(from, BYTES);
 }

@@ -2,6 +2,7 @@
 /* Conformance: error completions, the flushes that follow them, and calls that are refused. */
 #include <sys/mman.h>
 
+#include "connectx/controls.h"
 #include "verbs/fixture.h"
 
 #define SMALL 64
@@ -317,6 +318,8 @@ static void a_cq_that_overruns_says_so_and_breaks_only_its_qps(void **state)
 	uint64_t id = 0;
 	int result;
 
+	if (connectx())
+		connectx()->expects_overrun = true;
 	assert_ok(shunt_cq_create(a->device, &cq_attr, &attr.send_cq));
 	qp = end_create_qp(a, &attr);
 	join(a, qp, &pair->b, other);
@@ -334,6 +337,8 @@ static void a_cq_that_overruns_says_so_and_breaks_only_its_qps(void **state)
 	expect_sent(a, 0);
 	assert_ok(shunt_qp_destroy(qp) | shunt_qp_destroy(other));
 	assert_ok(shunt_cq_destroy(attr.send_cq));
+	if (connectx())
+		connectx()->expects_overrun = false;
 }
 
 static void objects_in_use_are_not_destroyed(void **state)

@@ -176,9 +176,9 @@ struct qp {
 	struct uar *uar;
 	struct list_head on_uar, busy;
 	uint32_t number, user_index;
-	bool is_signed, scatters_recvs, scatters_reads, was_connected;
+	bool signals_all, is_signed, scatters_recvs, scatters_reads, was_connected;
 	enum ibv_qp_state state;
-	struct ib_uverbs_create_qp made_with;
+	struct ibv_qp_cap caps;
 	struct ib_uverbs_modify_qp attr;
 	uint32_t *record;
 

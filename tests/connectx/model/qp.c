@@ -91,8 +91,8 @@ static void lay_out(struct qp *qp, const struct mlx5_ib_create_qp *driver)
 	qp->user_index = driver->uidx;
 	qp->is_signed = driver->flags & MLX5_QP_FLAG_SIGNATURE;
 	qp->scatters_recvs = driver->flags & MLX5_QP_FLAG_SCATTER_CQE;
-	qp->scatters_reads = qp->scatters_recvs && (qp->made_with.sq_sig_all ||
-						    driver->flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE);
+	qp->scatters_reads = qp->scatters_recvs &&
+			     (qp->signals_all || driver->flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE);
 	qp->record = (uint32_t *)driver->db_addr;
 	qp->recvs = (struct recv_ring){
 		.ring = (uint8_t *)driver->buf_addr,
@@ -135,7 +135,9 @@ int create_qp(const struct command *command)
 	qp->recv_cq = recv_cq;
 	qp->srq = srq;
 	qp->uar = uar;
-	qp->made_with = *in;
+	qp->caps = (struct ibv_qp_cap){ in->max_send_wr, in->max_recv_wr, in->max_send_sge,
+					in->max_recv_sge, in->max_inline_data };
+	qp->signals_all = in->sq_sig_all;
 	qp->number = model->node << QP_BITS | model->last_qp;
 	lay_out(qp, driver);
 	count_as_user(qp, 1);
@@ -286,12 +288,12 @@ int query_qp(const struct command *command)
 		return -EINVAL;
 	*(struct ib_uverbs_query_qp_resp *)command->out = (struct ib_uverbs_query_qp_resp){
 		.dest = qp->attr.dest,
-		.max_send_wr = qp->made_with.max_send_wr,
-		.max_recv_wr = qp->made_with.max_recv_wr,
-		.max_send_sge = qp->made_with.max_send_sge,
-		.max_recv_sge = qp->made_with.max_recv_sge,
-		.max_inline_data = qp->made_with.max_inline_data,
-		.sq_sig_all = qp->made_with.sq_sig_all,
+		.max_send_wr = qp->caps.max_send_wr,
+		.max_recv_wr = qp->caps.max_recv_wr,
+		.max_send_sge = qp->caps.max_send_sge,
+		.max_recv_sge = qp->caps.max_recv_sge,
+		.max_inline_data = qp->caps.max_inline_data,
+		.sq_sig_all = qp->signals_all,
 		.dest_qp_num = qp->attr.dest_qp_num,
 		.qp_access_flags = qp->attr.qp_access_flags,
 		.qp_state = qp->state,
