@@ -63,6 +63,7 @@ all:
 	@echo "Built Shunt in $(O), with the plug-ins: $(PLUGIN_NAMES). CUDA is found at run time."
 	@$(if $(HAS_IBV),,echo "Left out: the ibverbs plug-in; it needs libibverbs-dev 35 or later.")
 	@$(if $(BUILDS_MLX5),,echo "Left out: the mlx5 plug-in; it needs mlx5dv.h, and x86-64 or arm64.")
+	@$(if $(HAS_HWLOC),,echo "Left out: choosing NICs by topology; it needs libhwloc-dev 2.1 or later.")
 	@echo "Left out: the kernel modules, which only the loop plug-in needs (make modules)."
 
 # Programs find the library, and it its plug-ins, by these relative places.
@@ -76,7 +77,7 @@ install: $(LIBSHUNT) $(PLUGINS) $(TOOLS)
 	@echo "Installed Shunt in $(DESTDIR)$(PREFIX)."
 	@[ -n "$(DESTDIR)" ] || echo "Programs find it after ldconfig, or by an rpath of $(PREFIX)/lib."
 
-PACKAGES := gcc libc6-dev libcmocka-dev libibverbs-dev linux-libc-dev make
+PACKAGES := gcc libc6-dev libcmocka-dev libhwloc-dev libibverbs-dev linux-libc-dev make
 CI_PACKAGES += clang-format clang-tidy g++ pyflakes3 python3 shellcheck util-linux
 
 deps:

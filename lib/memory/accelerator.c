@@ -68,6 +68,11 @@ void memory_prepare_gpu(const struct memory_place *place)
 	pthread_mutex_unlock(&attach_lock);
 }
 
+int memory_current_gpu(void)
+{
+	return load_acquire(&memory_has_accelerator) ? accelerator->current() : -1;
+}
+
 int accelerator_require(void)
 {
 	if (load_acquire(&memory_has_accelerator))

@@ -48,6 +48,9 @@ struct accelerator {
 	/* Initialises nothing. Memory that the driver does not know is SHUNT_MEMORY_HOST. */
 	int (*inspect)(const void *address, struct gpu_allocation *allocation);
 
+	/* As memory_current_gpu(). */
+	int (*current)(void);
+
 	/* These two initialise the driver, and `open` the GPU's default context too. */
 	int (*query)(int gpu, struct shunt_gpu_info *info);
 	int (*open)(int gpu, struct memory_place *place);

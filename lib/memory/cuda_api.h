@@ -147,6 +147,7 @@ struct cuda_access {
 	  (void *kernel, unsigned int grid_x, unsigned int grid_y, unsigned int grid_z,            \
 	   unsigned int block_x, unsigned int block_y, unsigned int block_z,                       \
 	   unsigned int shared_bytes, void *stream, void **arguments, void **extra))               \
+	X(cuCtxGetDevice, , (int *gpu))                                                            \
 	X(cuEventCreate, , (void **event, unsigned int flags))                                     \
 	X(cuEventDestroy, _v2, (void *event))                                                      \
 	X(cuEventRecord, , (void *event, void *stream))                                            \

@@ -104,6 +104,14 @@ static int cuda_query(int gpu, struct shunt_gpu_info *info)
 	return cuda_check(result, "cannot describe GPU %d", gpu);
 }
 
+static int cuda_current(void)
+{
+	void *context = NULL;
+	int gpu;
+
+	return cuda.cuCtxGetCurrent(&context) || !context || cuda.cuCtxGetDevice(&gpu) ? -1 : gpu;
+}
+
 static int cuda_open(int gpu, struct memory_place *place)
 {
 	int error = find_gpu(gpu);
@@ -114,6 +122,7 @@ static int cuda_open(int gpu, struct memory_place *place)
 
 static const struct accelerator cuda_accelerator = {
 	.inspect = cuda_inspect,
+	.current = cuda_current,
 	.query = cuda_query,
 	.open = cuda_open,
 	.prepare = cuda_prepare,

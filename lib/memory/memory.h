@@ -44,6 +44,9 @@ void memory_detach(void);
  */
 void memory_prepare_gpu(const struct memory_place *place);
 
+/* The GPU of the calling thread's current context, or -1. It initialises nothing. */
+int memory_current_gpu(void);
+
 /* An atomic on a word of GPU memory. `old` is pinned memory, and `action` an enum shunt_atomic_op.
  */
 struct gpu_atomic {

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "hca/common/wr_messages.h"
+#include "transport/nearness.h"
 #include "transport/worker.h"
 #include "util/settings.h"
 #include "util/trace.h"
@@ -188,8 +189,12 @@ int shunt_context_create(const struct shunt_context_attr *given, struct shunt_co
 	list_init(&context->holds);
 	registry_init(&context->registry);
 	memory_attach();
-	*created = context;
-	return 0;
+	error = nearness_attach_context(context, &attr);
+	if (error)
+		shunt_context_destroy(context);
+	else
+		*created = context;
+	return error;
 }
 
 void shunt_context_destroy(struct shunt_context *context)
@@ -202,6 +207,7 @@ void shunt_context_destroy(struct shunt_context *context)
 		shunt_worker_destroy(worker);
 	registry_destroy(context);
 	memory_free_all(context);
+	nearness_detach_context(context);
 	for (int i = 0; i < context->nr_devices; i++) {
 		struct device *device = &context->devices[i];
 

@@ -41,6 +41,7 @@ struct shunt_context {
 	bool lacks_interface;
 	/* SHUNT_SECRET_FILE, from malloc(), or NULL. */
 	char *secret_file;
+	struct context_nearness *nearness;
 	pthread_mutex_t workers_lock;
 	struct list_head workers, holds;
 	struct registry registry;

@@ -3,8 +3,17 @@
 #ifndef TRANSPORT_NEARNESS_H
 #define TRANSPORT_NEARNESS_H
 
+#include <shunt/shunt.h>
+
 struct device;
-struct shunt_worker;
+
+/* Once its devices are open. A topology file is read here; one that is bad costs a warning. */
+int nearness_attach_context(struct shunt_context *context, const struct shunt_context_attr *attr);
+void nearness_detach_context(struct shunt_context *context);
+
+/* Notes the calling thread's GPU and CPUs. The second is due even if the first fails. */
+int nearness_attach_worker(struct shunt_worker *worker, const char *nic_group);
+void nearness_detach_worker(struct shunt_worker *worker);
 
 /*
  * 0 for the devices of the NIC group of `gpu`, which is a buffer's ordinal or -1 for the worker's

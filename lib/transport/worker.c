@@ -8,6 +8,7 @@
 #include "transport/connect.h"
 #include "transport/linger.h"
 #include "transport/messages.h"
+#include "transport/nearness.h"
 #include "transport/observe.h"
 #include "transport/regions.h"
 #include "transport/rendezvous.h"
@@ -109,6 +110,7 @@ static void free_worker(struct shunt_worker *worker)
 	request_pool_destroy(&worker->requests);
 	matcher_destroy(&worker->matcher);
 	hash_destroy(&worker->peers_by_id);
+	nearness_detach_worker(worker);
 	arena_destroy(&worker->arena);
 }
 
@@ -158,7 +160,7 @@ int shunt_worker_create(struct shunt_context *context, const struct shunt_worker
 	if (!worker)
 		return fail(-ENOMEM, "no memory for a worker");
 	worker->arena = arena;
-	error = init_worker(worker, context);
+	error = init_worker(worker, context) ?: nearness_attach_worker(worker, attr.nic_group);
 	if (!error)
 		observe_worker_ready(worker, attr.flags & SHUNT_WORKER_PROGRESS_THREAD);
 	if (!error && attr.flags)

@@ -66,6 +66,7 @@ struct shunt_worker {
 	struct list_head exports;
 	struct gpu_queue *gpu_queues;
 	struct rma_worker *rma;
+	struct worker_nearness *nearness;
 	/* Calls of worker_watch_until() that are under way. */
 	unsigned int nr_watching;
 	bool was_warned_of_fallback, was_warned_of_kernels, was_warned_of_copying;

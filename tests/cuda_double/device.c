@@ -206,6 +206,15 @@ int cuDevicePrimaryCtxGetState(int gpu, unsigned int *flags, int *active)
 	return 0;
 }
 
+int cuCtxGetDevice(int *gpu)
+{
+	ENTER(NEEDS_INIT);
+	if (!current_context())
+		return CUDA_INVALID_CONTEXT;
+	*gpu = current_context()->ordinal;
+	return 0;
+}
+
 int cuCtxGetCurrent(void **context)
 {
 	ENTER(NEEDS_INIT);
