@@ -49,6 +49,11 @@
 	X(CUDA_HOST_MAPPED, CU_MEMHOSTALLOC_DEVICEMAP, 2)                                        \
 	X(CUDA_IPC_ENABLE_PEER, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                           \
 	X(CUDA_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                                   \
+	X(CUDA_DEVICE_PROCESSORS, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                  \
+	X(CUDA_DEVICE_UNDER_MPS, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133)                           \
+	X(CUDA_CAPTURE_ACTIVE, CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                               \
+	X(CUDA_OBJECT_NO_SYNC, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                             \
+	X(CUDA_OBJECT_MOVE, CU_GRAPH_USER_OBJECT_MOVE, 1)                                        \
 	X(CUDA_EVENT_NO_TIMING, CU_EVENT_DISABLE_TIMING, 2)                                      \
 	X(CUDA_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED, 2)
 
@@ -148,6 +153,24 @@ struct cuda_access {
 	   unsigned int block_x, unsigned int block_y, unsigned int block_z,                       \
 	   unsigned int shared_bytes, void *stream, void **arguments, void **extra))               \
 	X(cuCtxGetDevice, , (int *gpu))                                                            \
+	X(cuCtxSynchronize, , (void))                                                              \
+	X(cuMemsetD8Async, , (uint64_t at, unsigned char value, size_t length, void *stream))      \
+	X(cuStreamGetId, , (void *stream, unsigned long long *id))                                 \
+	X(cuStreamWaitValue64, _v2, (void *stream, uint64_t at, uint64_t value, unsigned int how)) \
+	X(cuStreamBeginCapture, _v2, (void *stream, int mode))                                     \
+	X(cuStreamEndCapture, , (void *stream, void **graph))                                      \
+	X(cuStreamGetCaptureInfo, _v2,                                                             \
+	  (void *stream, int *status, uint64_t *id, void **graph, const void **nodes,              \
+	   size_t *nr_nodes))                                                                      \
+	X(cuGraphAddChildGraphNode, ,                                                              \
+	  (void **node, void *graph, const void *after, size_t nr_after, void *child))             \
+	X(cuGraphDestroy, , (void *graph))                                                         \
+	X(cuUserObjectCreate, ,                                                                    \
+	  (void **object, void *arg, void (*release)(void *arg), unsigned int references,          \
+	   unsigned int flags))                                                                    \
+	X(cuUserObjectRelease, , (void *object, unsigned int references))                          \
+	X(cuGraphRetainUserObject, ,                                                               \
+	  (void *graph, void *object, unsigned int references, unsigned int flags))                \
 	X(cuEventCreate, , (void **event, unsigned int flags))                                     \
 	X(cuEventDestroy, _v2, (void *event))                                                      \
 	X(cuEventRecord, , (void *event, void *stream))                                            \

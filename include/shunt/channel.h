@@ -1,0 +1,261 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Channels: messages that a GPU's streams, graphs and kernels start and wait for, with no
+ * synchronisation with the CPU.
+ *
+ * A hub joins one GPU of each rank. A channel is an ordered stream of messages between two ranks.
+ * A transfer is a send or a receive on a channel; each start of it moves one message. All calls are
+ * thread-safe, and all but the collective ones leave a stream capture whole. One thread at a time
+ * uses a transfer.
+ */
+#ifndef SHUNT_CHANNEL_H
+#define SHUNT_CHANNEL_H
+
+#include <shunt/abi/channel.h>
+#include <shunt/job.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct shunt_hub;
+struct shunt_channel;
+struct shunt_transfer;
+struct shunt_segment;
+
+/* Hubs */
+
+enum shunt_channel_path {
+	/* Mapped where that is possible, unless the ranks take turns on a GPU. */
+	SHUNT_PATH_AUTO,
+	/* From GPU to GPU, with no CPU on the way. */
+	SHUNT_PATH_MAPPED,
+	/* The GPU triggers a thread, which sends over any plug-in. */
+	SHUNT_PATH_PROXY,
+};
+
+/* `gpu` is set. By default the hub takes the thread's current CUDA context, or else GPU 0. */
+#define SHUNT_HUB_GPU (1u << 0)
+/* `proxy_cpu` is set (SHUNT_PROXY_CPU). By default the proxy runs where the caller may. */
+#define SHUNT_HUB_PROXY_CPU (1u << 1)
+/* Wait in kernels, even on a GPU that is time-sliced, and never by stream memory operations. */
+#define SHUNT_HUB_NO_MEMOPS (1u << 2)
+
+struct shunt_hub_attr {
+	uint32_t size;
+	uint32_t flags;
+	/* How the ranks find each other, as for shunt_job_join(). */
+	const struct shunt_job_attr *job;
+	int32_t gpu;
+	int32_t proxy_cpu;
+	/* enum shunt_channel_path (SHUNT_CHANNEL_PATH) */
+	uint32_t path;
+	/* The longest that the GPU waits, or SHUNT_FOREVER (SHUNT_CHANNEL_TIMEOUT). */
+	int32_t timeout_ms;
+	/* The transfers that can exist at once; by default 32,768. */
+	uint32_t max_transfers;
+	uint32_t reserved;
+};
+
+/*
+ * Every rank calls this. It loads Shunt's kernels, maps the GPUs of the ranks on this host, and
+ * starts the proxy. It may wait for the work that the GPU already has.
+ */
+SHUNT_API int shunt_hub_create(struct shunt_context *context, const struct shunt_hub_attr *attr,
+			       int timeout_ms, struct shunt_hub **hub);
+
+/*
+ * Every rank calls this, before it destroys the context. It waits up to the timeout for started
+ * transfers and for the other ranks, then releases what still waits with -ECANCELED, and waits for
+ * the GPU. It frees the hub, its channels, transfers and segments, whatever the result.
+ */
+SHUNT_API int shunt_hub_destroy(struct shunt_hub *hub, int timeout_ms);
+
+SHUNT_API int shunt_hub_rank(const struct shunt_hub *hub);
+SHUNT_API int shunt_hub_size(const struct shunt_hub *hub);
+
+#define SHUNT_ANY_RANK (-1)
+
+/*
+ * 0, or why all traffic with `rank` has ended: it died, or a wait for it timed out. With
+ * SHUNT_ANY_RANK, the first such failure, or else that of a transfer that was freed unasked.
+ */
+SHUNT_API int shunt_hub_status(struct shunt_hub *hub, int rank);
+
+/* Channels */
+
+#define SHUNT_CHANNEL_TAG_MAX ((1ull << 62) - 1)
+
+/* For partitioned transfers. It never meets a plain channel with the same tag. */
+#define SHUNT_CHANNEL_PARTITIONED (1u << 0)
+
+struct shunt_transfer_status {
+	/* 0, -EMSGSIZE for a receive that was too short, or as shunt_hub_status(). */
+	int32_t result;
+	uint32_t reserved;
+	/* The bytes that were moved. */
+	uint64_t length;
+};
+
+/*
+ * Carries a channel's messages in place of Shunt. These run one at a time, mostly on the proxy's
+ * thread, and must neither block nor call CUDA or the hub. `user` is the transfer's.
+ */
+struct shunt_channel_driver {
+	/* `data` is packed host memory. Returns 0 or a negative errno. */
+	int (*start)(void *user, void *data, size_t length);
+	/* -EINPROGRESS, or the result. A receive sets `*length`, which comes in as the buffer's. */
+	int (*test)(void *user, size_t *length);
+	/* In place of further tests. On return, `data` is not touched again. */
+	void (*cancel)(void *user);
+};
+
+struct shunt_channel_attr {
+	uint32_t size;
+	uint32_t flags;
+	/* For a plain channel. It must outlive the hub; the rank and the tag are then unused. */
+	const struct shunt_channel_driver *driver;
+};
+
+/*
+ * Opens the channel that has this tag at both ends. Its messages, in each direction, meet receives
+ * in the order in which both were started. This never waits for the other rank's program, which
+ * may open its end at any time; the first use of a tag may ask that rank's proxy.
+ */
+SHUNT_API int shunt_channel_open(struct shunt_hub *hub, int rank, uint64_t tag,
+				 const struct shunt_channel_attr *attr,
+				 struct shunt_channel **channel);
+
+/* Frees the handle. Its transfers stay valid, and its messages wait for the next to be opened. */
+SHUNT_API void shunt_channel_close(struct shunt_channel *channel);
+
+struct shunt_channel_info {
+	uint32_t size;
+	/* SHUNT_PATH_MAPPED or SHUNT_PATH_PROXY, and why. */
+	uint32_t path;
+	/* The plug-in that the proxies use; empty until they have connected. */
+	char plugin[SHUNT_NAME_MAX];
+	char why[256];
+};
+
+SHUNT_API int shunt_channel_query(struct shunt_channel *channel, struct shunt_channel_info *info);
+
+/* Transfers */
+
+struct shunt_transfer_attr {
+	uint32_t size;
+	/* On a partitioned channel: the number of equal parts. The ends may differ in it. */
+	uint32_t partitions;
+	/* The buffer is `length` bytes, repeated by each of these in turn up to a count of 0. */
+	struct shunt_stride strides[SHUNT_MAX_STRIDES];
+	/*
+	 * Runs as a driver's functions do, each time the transfer ends, before any wait for it
+	 * does. On the mapped path that adds a trip to the CPU.
+	 */
+	void (*on_end)(void *user, const struct shunt_transfer_status *status);
+	/* Runs likewise, once, when the transfer has been freed and nothing uses it any more. */
+	void (*on_free)(void *user);
+	void *user;
+};
+
+/*
+ * These make a transfer, and do not start it. The buffer is device, managed, pinned or pageable
+ * memory. With NULL, kernels name it, and `length` is the most that they may.
+ */
+SHUNT_API int shunt_send_init(struct shunt_channel *channel, const void *buffer, size_t length,
+			      const struct shunt_transfer_attr *attr,
+			      struct shunt_transfer **transfer);
+SHUNT_API int shunt_recv_init(struct shunt_channel *channel, void *buffer, size_t length,
+			      const struct shunt_transfer_attr *attr,
+			      struct shunt_transfer **transfer);
+
+/*
+ * May be called at once: the transfer lasts until its enqueued starts and waits have run, and the
+ * graphs that hold it are destroyed. Only the program's own kernels must have finished with it.
+ */
+SHUNT_API void shunt_transfer_free(struct shunt_transfer *transfer);
+
+/* A stream, or a place in a graph. Set it through <shunt/cuda.h>. */
+struct shunt_queue {
+	void *stream;
+	void *graph;
+	/* The node that the last call added. The next call's depends on it. */
+	void *node;
+	const void *after;
+	size_t nr_after;
+};
+
+/*
+ * Starts transfers of one hub, in order, when the queue gets there. That holds up neither the
+ * caller nor the queue, unless one's previous run has yet to end.
+ */
+SHUNT_API int shunt_enqueue_start(struct shunt_queue *queue,
+				  struct shunt_transfer *const *transfers, size_t count);
+
+/*
+ * Holds up the queue until the transfers have ended, wherever they were started: their buffers are
+ * then the program's again. A failure releases it too. The wait covers every start that has been
+ * enqueued on a stream or has run; if graphs or kernels start it, also one more than the last did.
+ */
+SHUNT_API int shunt_enqueue_wait(struct shunt_queue *queue, struct shunt_transfer *const *transfers,
+				 size_t count);
+
+/* Both, in one step, which is quicker. */
+SHUNT_API int shunt_enqueue_run(struct shunt_queue *queue, struct shunt_transfer *const *transfers,
+				size_t count);
+
+/*
+ * Makes a transfer and starts it. If `transfer` is NULL, also waits for it and frees it, and
+ * shunt_hub_status() tells of a failure.
+ */
+SHUNT_API int shunt_enqueue_send(struct shunt_queue *queue, struct shunt_channel *channel,
+				 const void *buffer, size_t length,
+				 struct shunt_transfer **transfer);
+SHUNT_API int shunt_enqueue_recv(struct shunt_queue *queue, struct shunt_channel *channel,
+				 void *buffer, size_t length, struct shunt_transfer **transfer);
+
+/* Starts transfers now. Gives -EBUSY, and starts none, if one's previous run has yet to end. */
+SHUNT_API int shunt_transfer_start(struct shunt_transfer *const *transfers, size_t count);
+
+/*
+ * shunt_enqueue_wait() for the calling thread. Returns the transfer's result, or -EINPROGRESS if
+ * it is still pending after the timeout, which may be 0. `status` may be NULL.
+ */
+SHUNT_API int shunt_transfer_wait(struct shunt_transfer *transfer, int timeout_ms,
+				  struct shunt_transfer_status *status);
+
+/* How its last run ended, as after a stream's wait has been synchronised with; or -EINPROGRESS. */
+SHUNT_API int shunt_transfer_result(struct shunt_transfer *transfer,
+				    struct shunt_transfer_status *status);
+
+/* Lets `count` partitions of a started send go. Each is marked once in a run. */
+SHUNT_API int shunt_partition_ready(struct shunt_transfer *transfer, uint32_t first,
+				    uint32_t count);
+
+/* 1 if a partition of a started receive is whole in its buffer, 0 if not yet, or an error. */
+SHUNT_API int shunt_partition_arrived(struct shunt_transfer *transfer, uint32_t partition);
+
+/* Fills in what a kernel passes to <shunt/device.cuh>. Copy it as bytes, as in a parameter. */
+SHUNT_API int shunt_transfer_device(struct shunt_transfer *transfer,
+				    struct shunt_device_transfer *handle);
+
+/* Segments */
+
+/*
+ * Every rank calls this, with device or pinned memory of its own, or none. It binds the memory:
+ * mapped ranks then write receive buffers within it in one copy, and kernels can put into it.
+ */
+SHUNT_API int shunt_segment_create(struct shunt_hub *hub, void *address, size_t length,
+				   int timeout_ms, struct shunt_segment **segment);
+
+/* Every rank calls this, once nothing uses the segment. It may wait for the GPU. */
+SHUNT_API int shunt_segment_destroy(struct shunt_segment *segment, int timeout_ms);
+
+SHUNT_API int shunt_segment_device(struct shunt_segment *segment,
+				   struct shunt_device_segment *handle);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
