@@ -24,24 +24,30 @@
 	X(CUDA_CAPTURE_BAN, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)    \
 	X(CUDA_CAPTURE_BROKEN, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901) \
 	X(CUDA_CAPTURE_GLOBAL, CU_STREAM_CAPTURE_MODE_GLOBAL, 0)           \
-	X(CUDA_MANAGED_GLOBAL, CU_MEM_ATTACH_GLOBAL, 1)                    \
-	X(CUDA_DEVICE_UNDER_MPS, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133)
+	X(CUDA_CAPTURE_INVALID, CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)   \
+	X(CUDA_ILLEGAL_STATE, CUDA_ERROR_ILLEGAL_STATE, 401)               \
+	X(CUDA_WAIT_AT_LEAST, CU_STREAM_WAIT_VALUE_GEQ, 0)                 \
+	X(CUDA_WAIT_EQUAL, CU_STREAM_WAIT_VALUE_EQ, 1)                     \
+	X(CUDA_MANAGED_GLOBAL, CU_MEM_ATTACH_GLOBAL, 1)
 
 enum {
 	CUDA_TEST_CONSTANTS(CUDA_ENUMERATOR)
 };
 
-#define CUDA_TEST_FUNCTIONS(X)                                                                     \
-	X(cuCtxSetCurrent, , (void *context))                                                      \
-	X(cuMemGetInfo, _v2, (size_t * unused, size_t * total))                                    \
-	X(cuMemAlloc, _v2, (uint64_t * at, size_t length))                                         \
-	X(cuMemAllocManaged, , (uint64_t * at, size_t length, unsigned int flags))                 \
-	X(cuMemAllocAsync, , (uint64_t * at, size_t length, void *stream))                         \
-	X(cuMemFree, _v2, (uint64_t at))                                                           \
-	X(cuMemcpy, , (uint64_t to, uint64_t from, size_t length))                                 \
-	X(cuStreamWaitValue64, _v2, (void *stream, uint64_t at, uint64_t value, unsigned int how)) \
-	X(cuStreamBeginCapture, _v2, (void *stream, int mode))                                     \
-	X(cuStreamEndCapture, , (void *stream, void **graph))
+#define CUDA_TEST_FUNCTIONS(X)                                                     \
+	X(cuCtxSetCurrent, , (void *context))                                      \
+	X(cuMemGetInfo, _v2, (size_t * unused, size_t * total))                    \
+	X(cuMemAlloc, _v2, (uint64_t * at, size_t length))                         \
+	X(cuMemAllocManaged, , (uint64_t * at, size_t length, unsigned int flags)) \
+	X(cuMemAllocAsync, , (uint64_t * at, size_t length, void *stream))         \
+	X(cuMemFree, _v2, (uint64_t at))                                           \
+	X(cuMemcpy, , (uint64_t to, uint64_t from, size_t length))                 \
+	X(cuGraphCreate, , (void **graph, unsigned int flags))                     \
+	X(cuGraphClone, , (void **clone, void *graph))                             \
+	X(cuGraphInstantiateWithFlags, ,                                           \
+	  (void **executable, void *graph, unsigned long long flags))              \
+	X(cuGraphLaunch, , (void *executable, void *stream))                       \
+	X(cuGraphExecDestroy, , (void *executable))
 
 struct cuda_double_controls {
 	/* While paused, no stream moves. */
@@ -56,6 +62,13 @@ struct cuda_double_controls {
 	unsigned int (*imports)(void);
 	/* Of a NIC's writes. Only the third GPU orders them itself. */
 	unsigned int (*flushes)(void);
+	/*
+	 * Enqueues or captures `function` as a kernel, with a copy of `arg`. From then on the CPU
+	 * can reach device memory, as it can once the channels' kernel is loaded.
+	 */
+	int (*launch)(void *stream, void (*function)(void *arg), const void *arg, size_t bytes);
+	/* Says whether the GPUs are under MPS. Until then they are if CUDA_DOUBLE_MPS is 1. */
+	void (*set_mps)(bool under_mps);
 };
 
 /* The stand-in for a dma-buf is a file of the range's length, which starts with a list of these. */

@@ -8,13 +8,14 @@
 
 #define STACK_DEPTH 8
 #define UUID_BYTES 16
+#define PROCESSORS 4
 
 static const bool linked[GPU_COUNT][GPU_COUNT] = { { 1, 1, 0 }, { 1, 1, 0 }, { 0, 0, 1 } };
 
 pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 int driver_fault;
 
-static bool initialised, inherited;
+static bool initialised, inherited, is_mps_set, is_under_mps;
 static struct context contexts[GPU_COUNT];
 static int visible_count;
 static unsigned int flush_count;
@@ -31,7 +32,7 @@ int driver_enter(enum needs needs)
 		return 0;
 	if (!current_context() || !current_context()->references)
 		return CUDA_INVALID_CONTEXT;
-	if (needs == NEEDS_NO_CAPTURE && capture_mode != CUDA_CAPTURE_RELAXED && capture_break())
+	if (needs == NEEDS_NO_CAPTURE && captures_break(capture_mode))
 		return CUDA_CAPTURE_BAN;
 	return driver_fault;
 }
@@ -149,6 +150,21 @@ int cuDeviceTotalMem_v2(size_t *bytes, int gpu)
 	return 0;
 }
 
+static void set_mps(bool under_mps)
+{
+	pthread_mutex_lock(&driver_lock);
+	is_mps_set = true;
+	is_under_mps = under_mps;
+	pthread_mutex_unlock(&driver_lock);
+}
+
+static bool under_mps(void)
+{
+	const char *setting = getenv("CUDA_DOUBLE_MPS");
+
+	return is_mps_set ? is_under_mps : setting && !strcmp(setting, "1");
+}
+
 int cuDeviceGetAttribute(int *value, int which, int gpu)
 {
 	ENTER_GPU(gpu);
@@ -157,7 +173,9 @@ int cuDeviceGetAttribute(int *value, int which, int gpu)
 	else if (which == CUDA_DEVICE_FLUSH_WAYS)
 		*value = CUDA_FLUSH_BY_HOST;
 	else if (which == CUDA_DEVICE_UNDER_MPS)
-		*value = 0;
+		*value = under_mps();
+	else if (which == CUDA_DEVICE_PROCESSORS)
+		*value = PROCESSORS;
 	else
 		return CUDA_INVALID_VALUE;
 	return 0;
@@ -293,9 +311,11 @@ static unsigned int count_flushes(void)
 EXPORTED const struct cuda_double_controls cuda_double_controls = {
 	.pause = streams_pause,
 	.fault = streams_fault,
-	.refuse_stores = streams_refuse_stores,
-	.copies = streams_copies,
-	.launches = streams_launches,
+	.refuse_stores = work_refuse_stores,
+	.copies = work_copies,
+	.launches = work_launches,
 	.imports = count_imports,
 	.flushes = count_flushes,
+	.launch = work_launch,
+	.set_mps = set_mps,
 };

@@ -28,7 +28,7 @@ struct context {
 	int references;
 	/* A bit for each physical GPU that peer access has been enabled to. */
 	unsigned int peers;
-	bool has_kernel;
+	bool has_kernel, has_channel_kernel;
 };
 
 enum range_kind {
@@ -101,15 +101,78 @@ struct context *context_of_ordinal(int ordinal);
 struct context *context_of_physical(int physical);
 bool gpus_linked(int physical, int other);
 
-/* Breaks the capture that is under way, if there is one, and says whether there was. */
-bool capture_break(void);
+enum op_kind {
+	OP_COPY,
+	/* `value` bytes at `to` become `from`. */
+	OP_FILL,
+	/* `value` lines of three words, at `from`: to, from and length. */
+	OP_TABLE,
+	/* On the word at `to`, whose old value goes to `from`. */
+	OP_ATOMIC,
+	OP_STORE,
+	OP_WAIT_WORD,
+	OP_WAIT_STREAM,
+	/* These two run outside the lock. The second has `value` blocks. */
+	OP_FUNCTION,
+	OP_CHANNEL_KERNEL,
+	/* Drops a launch's reference on `graph`. */
+	OP_END_GRAPH
+};
+
+struct op {
+	struct list_head link;
+	enum op_kind kind;
+	uint64_t to, from, value;
+	struct stream *other;
+	uint64_t compare;
+	uint32_t action;
+	struct graph *graph;
+	void (*function)(void *arg);
+	/* A copy of the op has its own copy of these. */
+	void *arg;
+	size_t arg_bytes;
+};
+
+/* Never freed, since events and other streams may still name one that has been destroyed. */
+struct stream {
+	struct list_head link, ops;
+	struct context *context;
+	uint64_t id, queued, done;
+	/* The first position that a thread waits for, or 0. */
+	uint64_t awaited;
+	pthread_cond_t woken;
+	bool has_thread, destroyed;
+	/* What it is being captured into. */
+	struct graph *capture;
+};
+
+struct stream *find_stream(void *handle);
+/* Gives a stream, or its capture, a copy of `op`. */
+int enqueue(void *handle, struct op op);
 /* Drops the lock until every stream is empty. */
 void streams_wait_all(void);
 void streams_pause(bool paused);
 void streams_fault(void);
-void streams_refuse_stores(void);
-unsigned int streams_copies(void);
-unsigned int streams_launches(void);
+
+struct op *op_copy(const struct op *op);
+void op_free(struct op *op);
+bool op_ready(const struct op *op);
+void op_run(const struct stream *stream, const struct op *op);
+void work_refuse_stores(void);
+unsigned int work_copies(void);
+unsigned int work_launches(void);
+int work_launch(void *stream, void (*function)(void *arg), const void *arg, size_t bytes);
+
+/* One block of the channels' kernel. */
+void channel_kernel_run(const void *parameter, unsigned int block, unsigned int blocks);
+extern const size_t channel_kernel_parameter_bytes;
+
+/* Breaks the captures that ban unsafe calls by a thread in `mode`, and says if there were any. */
+bool captures_break(int mode);
+/* Breaks the stream's capture, and returns the error for a call that it cannot hold; else 0. */
+int capture_refuse(struct stream *stream);
+int capture_add(struct graph *capture, const struct op *op);
+void graph_put(struct graph *graph);
 
 struct backing *backing_create(int physical, size_t length);
 /* Takes over `fd`. NULL if it is not a GPU's memory. */
@@ -124,5 +187,12 @@ void range_remove(struct range *range);
 /* Whether `context` may copy all of it. Pageable memory only if `pageable`. */
 bool memory_reachable(const struct context *context, uint64_t at, size_t length, bool pageable);
 void memory_copy(uint64_t to, uint64_t from, size_t length);
+void memory_fill(uint64_t at, int value, size_t length);
+/* Where the CPU finds a word that a stream can reach. */
+uint64_t *memory_word(uint64_t at);
+/* From now on, device memory is at its address for the CPU too, so that it can run kernels. */
+void memory_expose(void);
+/* Does that to one range, if it is due. */
+void range_expose(const struct range *range);
 
 #endif

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
  * The double's address space. Device addresses lie in an arena that faults on any access by the
- * CPU. The lowest free one is always taken, so allocations touch and addresses are soon reused.
+ * CPU, until it has kernels to run. The lowest free one is always taken, so allocations touch and
+ * addresses are soon reused.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,6 @@
 #include "cuda_double/double.h"
 
 #define ARENA_BYTES (32 * GIB)
-#define SMALL_UNIT 512
 #define HEADER_BYTES (64 * KIB)
 #define HEADER_MAGIC 0x656c62756f64ull
 
@@ -27,6 +27,7 @@ struct list_head reservations = { &reservations, &reservations };
 /* Allocations take its first half, and reservations the second. */
 static uint64_t arena;
 static uint64_t last_id;
+static bool is_exposed;
 
 struct backing *backing_open(int fd)
 {
@@ -86,7 +87,7 @@ struct range *range_at(struct list_head *list, uint64_t at)
 
 static uint64_t find_room(struct list_head *list, size_t length)
 {
-	uint64_t unit = length < CHUNK_UNIT ? SMALL_UNIT : CHUNK_UNIT, at, end;
+	uint64_t unit = length < CHUNK_UNIT ? (uint64_t)getpagesize() : CHUNK_UNIT, at, end;
 	struct range *range;
 
 	if (!arena) {
@@ -103,6 +104,26 @@ static uint64_t find_room(struct list_head *list, size_t length)
 		if (range->at < at + length && at < range->at + range->length)
 			at = align_up(range->at + range->length, unit);
 	return range_within(at, length, end) ? at : 0;
+}
+
+void range_expose(const struct range *range)
+{
+	if (!is_exposed || !range->backing || (range->kind == RANGE_CHUNK && !range->access))
+		return;
+	if (mmap((void *)range->at, range->length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+		 range->backing->fd, HEADER_BYTES) == MAP_FAILED)
+		abort();
+}
+
+void memory_expose(void)
+{
+	struct range *range;
+
+	if (is_exposed)
+		return;
+	is_exposed = true;
+	list_for_each_entry(range, &ranges, link)
+		range_expose(range);
 }
 
 struct range *range_add(enum range_kind kind, uint64_t at, size_t length, struct backing *backing)
@@ -126,11 +147,16 @@ struct range *range_add(enum range_kind kind, uint64_t at, size_t length, struct
 		}
 	}
 	list_add_tail(&range->link, before);
+	range_expose(range);
 	return range;
 }
 
 void range_remove(struct range *range)
 {
+	if (is_exposed && range->backing &&
+	    mmap((void *)range->at, range->length, PROT_NONE,
+		 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
+		abort();
 	list_del(&range->link);
 	backing_put(range->backing);
 	free(range);
@@ -183,6 +209,24 @@ void memory_copy(uint64_t to, uint64_t from, size_t length)
 		memmove(destination, source, step);
 		done += step;
 	}
+}
+
+void memory_fill(uint64_t at, int value, size_t length)
+{
+	for (size_t done = 0; done < length;) {
+		size_t step = length - done;
+		char *bytes = resolve(at + done, &step);
+
+		memset(bytes, value, step);
+		done += step;
+	}
+}
+
+uint64_t *memory_word(uint64_t at)
+{
+	size_t length = sizeof(uint64_t);
+
+	return (uint64_t *)resolve(at, &length);
 }
 
 static int allocate(enum range_kind kind, uint64_t *at, size_t length)

@@ -221,6 +221,7 @@ int cuMemSetAccess(uint64_t at, size_t length, const struct cuda_access *access,
 	if (!gpus_linked(user->physical, range->backing->physical))
 		return CUDA_INVALID_DEVICE;
 	range->access |= 1u << user->physical;
+	range_expose(range);
 	return 0;
 }
 

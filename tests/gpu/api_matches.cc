@@ -6,6 +6,13 @@
 
 #include "cuda_double/api.h"
 
+/* Every driver since CUDA 11.3 exports this version, but CUDA 13 declares only a later one. */
+#if CUDA_VERSION >= 13000
+#undef cuStreamGetCaptureInfo
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *,
+					      CUgraph *, const CUgraphNode **, size_t *);
+#endif
+
 #define STRING(x) #x
 #define EXPANDED_STRING(x) STRING(x)
 
@@ -19,6 +26,8 @@ template <typename Ours, typename Theirs> constexpr bool passed_alike()
 {
 	if constexpr (std::is_same_v<Ours, void *> || std::is_same_v<Ours, const void *>)
 		return std::is_pointer_v<Theirs>;
+	else if constexpr (std::is_function_v<Ours>)
+		return std::is_same_v<Ours, Theirs>;
 	else if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>)
 		return passed_alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
 	else

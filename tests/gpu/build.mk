@@ -8,7 +8,7 @@ GPU_SUPPORT := $(call objects,tests/gpu/driver.c tests/gpu/runner.c tests/transp
 	$(SUPPORT_OBJECTS)
 GPU_PAIR := $(call objects,tests/gpu/pair.c tests/gpu/transfer.c)
 # In the order of running: the last two each end with a test that kills a process.
-GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,memory queue am batch containers networks transfers \
+GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,double memory queue am batch containers networks transfers \
 	rma ordering)
 HAVE_NVCC := $(shell command -v $(NVCC))
 NVCC_TESTS := $(if $(HAVE_NVCC),$(O)/tests/gpu-runtime)

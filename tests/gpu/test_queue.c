@@ -107,7 +107,7 @@ static void uploads_land_in_allocations_that_touch(int rank, int socket)
 {
 	struct buffer buffers[4];
 	struct gpu_queue *queue;
-	char bytes[512];
+	char bytes[4096];
 	uint64_t ticket;
 
 	start();
@@ -121,7 +121,8 @@ static void uploads_land_in_allocations_that_touch(int rank, int socket)
 	}
 	require(!finish(queue, ticket));
 	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
-		require(!gpu_queue_test(queue, i + 1) && buffer_holds(&buffers[i], 0, 512, i));
+		require(!gpu_queue_test(queue, i + 1) &&
+			buffer_holds(&buffers[i], 0, sizeof(bytes), i));
 }
 
 static void uploads_are_joined_and_bounded(int rank, int socket)
