@@ -88,6 +88,14 @@ static inline bool gid_is_ipv4(const uint8_t gid[16])
 	return !memcmp(gid, prefix, sizeof(prefix));
 }
 
+/* The upper half of GPU memory's lkey, by which a request shows that the CPU must not touch it. */
+#define NIC_GPU_KEY_MARK 0x47505521ull
+
+static inline bool key_is_gpu(uint64_t lkey)
+{
+	return lkey >> 32 == NIC_GPU_KEY_MARK;
+}
+
 /* options.c */
 int nic_read_options(const struct shunt_net_settings *settings, struct nic_options *result);
 

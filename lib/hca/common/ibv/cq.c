@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include "hca/common/ib/status.h"
 #include "hca/common/ibv/queues.h"
 #include "util/clock.h"
 
@@ -94,48 +95,18 @@ void cq_destroy(struct shunt_hca_cq *cq)
 	free(cq);
 }
 
-static uint32_t status_of(enum ibv_wc_status status, bool is_recv)
-{
-	switch (status) {
-	case IBV_WC_WR_FLUSH_ERR:
-		return SHUNT_WC_FLUSHED;
-	case IBV_WC_LOC_LEN_ERR:
-		return SHUNT_WC_LOCAL_LENGTH;
-	case IBV_WC_LOC_PROT_ERR:
-		return SHUNT_WC_LOCAL_PROTECTION;
-	/* Soft-RoCE reports a short receive by these two, and a bad key by the first as well. */
-	case IBV_WC_LOC_QP_OP_ERR:
-		return is_recv ? SHUNT_WC_LOCAL_LENGTH : SHUNT_WC_GENERAL;
-	case IBV_WC_REM_INV_REQ_ERR:
-		return is_recv ? SHUNT_WC_LOCAL_LENGTH : SHUNT_WC_REMOTE_INVALID_REQUEST;
-	/* On a receive, these two are the peer's fault and not the receive's. */
-	case IBV_WC_LOC_ACCESS_ERR:
-	case IBV_WC_REM_ACCESS_ERR:
-		return is_recv ? SHUNT_WC_FLUSHED : SHUNT_WC_REMOTE_ACCESS;
-	case IBV_WC_REM_OP_ERR:
-		return SHUNT_WC_REMOTE_OPERATION;
-	case IBV_WC_RETRY_EXC_ERR:
-	case IBV_WC_RNR_RETRY_EXC_ERR:
-		return SHUNT_WC_PEER_GONE;
-	default:
-		return SHUNT_WC_GENERAL;
-	}
-}
-
 static __cold void note_failure(const struct ibv_wc *from, struct completion *to)
 {
 	struct shunt_hca_work_qp *qp = to->qp;
 	const struct slot *slot = to->slot;
-	uint32_t status = status_of(from->status, slot->opcode == SHUNT_WR_RECV);
+	uint32_t status = ib_wc_status_of(from->status, slot->opcode == SHUNT_WR_RECV);
 
 	qp->stopped_itself |= from->status != IBV_WC_SUCCESS;
 	if (slot->verdict && (status == SHUNT_WC_REMOTE_ACCESS || from->status == IBV_WC_SUCCESS)) {
 		status = slot->verdict;
 		qp_break(qp, -EIO, "a request had an impossible remote address or key");
 	} else if (status == SHUNT_WC_PEER_GONE) {
-		qp_break(
-			qp, -ECONNRESET,
-			"the peer is gone, or gave no answer within SHUNT_RDMA's timeout and retries");
+		qp_break(qp, -ECONNRESET, IB_PEER_GONE_CAUSE);
 	} else if (from->status == IBV_WC_LOC_QP_OP_ERR) {
 		qp_break(qp, -EIO, "a scatter entry was too short, or had a wrong key or range");
 	} else {
@@ -144,12 +115,6 @@ static __cold void note_failure(const struct ibv_wc *from, struct completion *to
 							       ibv_wc_status_str(from->status));
 	}
 	to->wc.status = status;
-}
-
-/* How many slots there are from the running count `from` up to and with this one. */
-static __force_inline uint32_t slots_through(const struct slot *slot, uint32_t from)
-{
-	return ((slot - slot->queue->slots - from) & slot->queue->mask) + 1;
 }
 
 /* Returns false if it belongs to nobody. */
@@ -190,16 +155,6 @@ static __force_inline bool translate(struct shunt_hca_cq *cq, const struct ibv_w
 		}
 	}
 	return true;
-}
-
-static __force_inline void retire(struct slot *slot)
-{
-	struct queue *queue = slot->queue;
-
-	if (queue->qp)
-		queue->polled += slots_through(slot, queue->polled);
-	else
-		srq_free_slot(slot);
 }
 
 static struct completion *backlog_at(struct shunt_hca_cq *cq, uint32_t position)

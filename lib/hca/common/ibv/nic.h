@@ -31,14 +31,6 @@ static inline struct nic *nic_of(struct shunt_hca *hca)
 	return (struct nic *)hca;
 }
 
-/* The upper half of GPU memory's lkey, by which a request shows that the CPU must not touch it. */
-#define NIC_GPU_KEY_MARK 0x47505521ull
-
-static inline bool key_is_gpu(uint64_t lkey)
-{
-	return lkey >> 32 == NIC_GPU_KEY_MARK;
-}
-
 /* port.c */
 extern const struct ib_port_ops nic_port_ops;
 /* Fails unless the port can take a new QP. */

@@ -5,23 +5,6 @@
 #include "hca/common/ib_address.h"
 #include "hca/common/ibv/queues.h"
 
-static int queue_init(struct queue *queue, uint32_t depth, uint32_t max_sge)
-{
-	uint32_t count = 1;
-
-	while (count < depth)
-		count *= 2;
-	queue->slots = calloc(count, sizeof(*queue->slots));
-	if (!queue->slots)
-		return nic_fail(-ENOMEM, "no memory for a queue of depth %u", depth);
-	for (uint32_t i = 0; i < count; i++)
-		queue->slots[i].queue = queue;
-	queue->mask = count - 1;
-	queue->depth = depth;
-	queue->max_sge = max_sge;
-	return 0;
-}
-
 static int create_on_device(struct shunt_hca_work_qp *qp, struct ibv_pd *domain,
 			    const struct shunt_hca_qp_attr *attr)
 {

@@ -15,37 +15,10 @@
 
 #include <pthread.h>
 
+#include "hca/common/ib/slots.h"
 #include "hca/common/ibv/nic.h"
-#include "util/list.h"
 
 #define QP_BUCKETS 128
-
-struct slot {
-	union {
-		uint64_t id;
-		/* In an SRQ. */
-		struct slot *next_free;
-	};
-	struct queue *queue;
-	uint32_t length;
-	/* enum shunt_opcode */
-	uint8_t opcode;
-	/* If not success, the request was faulty, and one that must fail went in its place. */
-	uint8_t verdict;
-};
-
-struct queue {
-	struct slot *slots;
-	uint32_t mask, depth, max_sge;
-	/* Running counts: posted >= completed >= polled. */
-	uint32_t posted, completed, polled;
-	/* Both are NULL in an SRQ, which uses `free` in place of the counts. */
-	struct shunt_hca_work_qp *qp;
-	struct shunt_hca_cq *cq;
-	struct slot *free;
-	/* In its CQ's `queues`. */
-	struct list_head by_number;
-};
 
 /* Of a plug-in's objects, which start with those below. */
 struct object_sizes {
@@ -203,11 +176,5 @@ int post_recv(struct shunt_hca_work_qp *qp, const struct shunt_recv_wr *wr,
 	      const struct shunt_recv_wr **bad);
 int post_srq_recv(struct shunt_hca_srq *srq, const struct shunt_recv_wr *wr,
 		  const struct shunt_recv_wr **bad);
-
-static inline void srq_free_slot(struct slot *slot)
-{
-	slot->next_free = slot->queue->free;
-	slot->queue->free = slot;
-}
 
 #endif
