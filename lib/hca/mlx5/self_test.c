@@ -150,13 +150,10 @@ static int await_event(struct rig *rig)
 {
 	struct pollfd event = { .fd = cq_fd(rig->cq), .events = POLLIN };
 	struct shunt_wc wc;
-	int found;
 
-	do
-		found = poll(&event, 1, deadline_timeout_ms(clock_ns(), rig->deadline));
-	while (found < 0 && errno == EINTR);
-	if (found > 0)
-		return 0;
+	for (uint64_t now; (now = clock_ns()) < rig->deadline;)
+		if (poll(&event, 1, deadline_timeout_ms(now, rig->deadline)) > 0)
+			return 0;
 	return nic_fail(-ETIMEDOUT, "%s within %d ms",
 			direct_cq_poll(rig->cq, &wc, 1) ? "an armed CQ raised no event" :
 							  "a request did not complete",
