@@ -48,7 +48,6 @@ static int open_listed(struct shunt_device_list *list, const char *name, uint32_
 	device->work = *device->plugin->work;
 	device->generation = fork_generation;
 	device->has_lock = !(flags & SHUNT_DEVICE_NO_LOCK);
-	pthread_mutex_init(&device->lock, NULL);
 	device->list = list;
 	device_list_hold(list);
 	memory_attach();
@@ -95,7 +94,6 @@ int shunt_device_close(struct shunt_device *device)
 			device, fail(-EBUSY, "the device still has %u PDs and CQs", device->users));
 	device->plugin->close(device->hca);
 	device_leave(device, 0);
-	pthread_mutex_destroy(&device->lock);
 	memory_detach();
 	shunt_device_list_destroy(device->list);
 	free(device);

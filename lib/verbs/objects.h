@@ -3,18 +3,18 @@
 #ifndef VERBS_OBJECTS_H
 #define VERBS_OBJECTS_H
 
-#include <pthread.h>
 #include <shunt/plugin.h>
 
 #include "memory/memory.h"
 #include "util/fork.h"
+#include "util/lock.h"
 #include "util/log.h"
 
 struct shunt_device {
 	unsigned int generation;
 	bool has_lock;
 	/* Guards every call into the plug-in, and all objects' `users`. */
-	pthread_mutex_t lock;
+	struct lock lock;
 	struct shunt_work_ops work;
 	/* The plug-in itself, or software verbs in front of it. */
 	const struct shunt_plugin *plugin;
@@ -66,7 +66,7 @@ static __force_inline int device_enter(struct shunt_device *device)
 		return -ECHILD;
 	}
 	if (device->has_lock)
-		pthread_mutex_lock(&device->lock);
+		lock_take(&device->lock);
 	return 0;
 }
 
@@ -74,7 +74,7 @@ static __force_inline int device_enter(struct shunt_device *device)
 static __force_inline int device_leave(struct shunt_device *device, int result)
 {
 	if (device->has_lock)
-		pthread_mutex_unlock(&device->lock);
+		lock_give(&device->lock);
 	return result;
 }
 
