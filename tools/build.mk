@@ -26,5 +26,5 @@ BENCH = python3 -B tools/bench/bench.py --tools $(O)/bin \
 	$(foreach folder,$(UCX),--ucx '$(folder)') $(BENCH_FLAGS)
 
 bench bench-gpu:
-	@$(MAKE) $(JOBS) all
+	@$(MAKE) $(JOBS) all $(if $(filter bench,$@),$(BENCH_NEEDS))
 	@$(BENCH) $(if $(filter bench,$@),host,gpu)

@@ -48,7 +48,7 @@ struct connectx_gpu_region {
 
 struct connectx_controls {
 	/*
-	 * Set while no device is open. The model then serves commands, but reads and writes no
+	 * Set while no queue exists. The model then serves commands, but reads and writes no
 	 * ring, record or register, except through `complete`.
 	 */
 	bool passive;

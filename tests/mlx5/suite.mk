@@ -10,3 +10,4 @@ $(O)/bench/send_cost: $(call objects,tests/mlx5/cost/send_cost.c tests/mlx5/rig.
 	$(call quiet,LINK) $(LINK) $(filter %.o,$^) $(mlx5_LIBS) $(LINK_LIBSHUNT) -ldl -o $@
 
 tests: $(O)/bench/send_cost
+BENCH_NEEDS += $(O)/bench/send_cost

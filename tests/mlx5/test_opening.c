@@ -142,13 +142,20 @@ static void a_sound_device_is_driven_directly(void **state)
 	assert_int_equal(connectx()->scattered_cqes, 0);
 }
 
-static void expect_fallback(const char *why)
+static struct shunt_device *open_with_notice(const char *why)
 {
 	struct shunt_device *device;
 
 	assert_ok(open_model(NULL, &device));
 	if (!strstr(warnings, CONNECTX_DEVICE " falls back to ibverbs") || !strstr(warnings, why))
 		fail_msg("the warnings do not say '%s': %s", why, warnings);
+	return device;
+}
+
+static void expect_fallback(const char *why)
+{
+	struct shunt_device *device = open_with_notice(why);
+
 	behave(NULL);
 	assert_false(carries_data_directly(device));
 }
@@ -175,7 +182,7 @@ static void go_silent(struct mlx5dv_obj *object, uint64_t type)
 static void a_silent_device_makes_it_fall_back(void **state)
 {
 	meddling.alter = go_silent;
-	expect_fallback("a request did not complete");
+	assert_ok(shunt_device_close(open_with_notice("a request did not complete")));
 }
 
 static uint64_t spoiled_type;

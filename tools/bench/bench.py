@@ -10,6 +10,7 @@ import sys
 from statistics import median
 
 import gpu
+import instructions
 import rows
 import tracing
 from compare import LINE, Entrant, compare, fastest, print_columns, show, verdict
@@ -89,6 +90,13 @@ def bench_tracing(options, repeats):
     return bool(chosen)
 
 
+def bench_instructions(options):
+    chosen = [label for label in instructions.ROWS if is_selected(options, "mlx5", label)]
+    if chosen:
+        instructions.compare_with_libmlx5(options.tools, chosen)
+    return bool(chosen)
+
+
 def bench_host(options):
     """Returns whether any row was selected, as each of its parts does."""
     shunt = Shunt(options.tools, options.cpus, "shm")
@@ -97,6 +105,7 @@ def bench_host(options):
     return any([*(bench_plugin(options, plugin, repeats) for plugin in rows.HOST_ROWS),
                 bench_idle(options, shunt, repeats),
                 bench_tracing(options, repeats),
+                bench_instructions(options),
                 bench_touched(options, shunt, min(repeats, 3))])
 
 

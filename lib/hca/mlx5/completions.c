@@ -8,6 +8,7 @@
 #include "hca/mlx5/mlx5.h"
 
 #define INDEX_MASK 0xffffffu
+#define OPCODE_MASK 0xf0u
 #define ARM_SEQUENCE_SHIFT 28
 #define ARM_SEQUENCE_MASK 3u
 /* Our QPs ask for none, so such a CQE is a fault: its buffer has not been written. */
@@ -18,24 +19,30 @@ enum {
 	RECORD_ARMED
 };
 
-/* NULL until the NIC has written it. The owner bit flips with each lap. */
-static __force_inline const struct mlx5_cqe64 *next_cqe(const struct direct_cq *cq)
+/* By its running count. */
+static __force_inline const struct mlx5_cqe64 *cqe_at(const struct direct_cq *cq, uint32_t index)
 {
-	const struct mlx5_cqe64 *cqe =
-		(const void *)(cq->ring + ((size_t)(cq->consumed & cq->mask) << cq->entry_shift));
-	uint8_t op_own = READ_ONCE(cqe->op_own);
-	bool is_odd_lap = cq->consumed & (cq->mask + 1);
-
-	if ((op_own & MLX5_CQE_OWNER_MASK) != is_odd_lap || op_own >> 4 == MLX5_CQE_INVALID)
-		return NULL;
-	owner_before_cqe();
-	return cqe;
+	return (const void *)(cq->ring + ((size_t)(index & cq->mask) << cq->entry_shift));
 }
 
-static __force_inline void free_cqes(struct direct_cq *cq)
+/* The NIC flips the owner bit with each lap. Before the first, the opcode is invalid. */
+static __force_inline bool is_written(const struct direct_cq *cq, const struct mlx5_cqe64 *cqe,
+				      uint32_t index)
 {
+	uint32_t op_own = READ_ONCE(cqe->op_own);
+
+	if ((op_own ^ index >> cq->lap_shift) & MLX5_CQE_OWNER_MASK || op_own >= MLX5_CQE_INVALID
+											 << 4)
+		return false;
+	owner_before_cqe();
+	return true;
+}
+
+static __force_inline void free_cqes(struct direct_cq *cq, uint32_t end)
+{
+	cq->consumed = end;
 	cqes_before_record();
-	WRITE_ONCE(cq->record[RECORD_CONSUMED], htobe32(cq->consumed & INDEX_MASK));
+	WRITE_ONCE(cq->record[RECORD_CONSUMED], htobe32(end & INDEX_MASK));
 }
 
 static __force_inline uint32_t qpn_of(const struct mlx5_cqe64 *cqe)
@@ -43,17 +50,18 @@ static __force_inline uint32_t qpn_of(const struct mlx5_cqe64 *cqe)
 	return be32toh(cqe->sop_drop_qpn) & QPN_MASK;
 }
 
-static __force_inline struct direct_qp *qp_of(struct direct_cq *cq, const struct mlx5_cqe64 *cqe)
+/* Leaves it in `last_qp`, if there is one. */
+static __force_inline bool find_qp(struct direct_cq *cq, const struct mlx5_cqe64 *cqe)
 {
 	if (unlikely(qpn_of(cqe) != cq->last_number)) {
 		struct shunt_hca_work_qp *qp = cq_find_qp(&cq->base, qpn_of(cqe));
 
 		if (unlikely(!qp))
-			return NULL;
+			return false;
 		cq->last_qp = direct_qp_of(qp);
 		cq->last_number = qpn_of(cqe);
 	}
-	return cq->last_qp;
+	return true;
 }
 
 /* A send's CQE names the first block of its WQE. */
@@ -135,33 +143,49 @@ static __force_inline bool complete_receive(struct direct_qp *qp, const struct m
 	return true;
 }
 
+static __force_inline bool complete(struct direct_cq *cq, const struct mlx5_cqe64 *cqe,
+				    struct shunt_wc *wc)
+{
+	if (unlikely(!find_qp(cq, cqe)))
+		return false;
+	return cqe->op_own & (OPCODE_MASK | DATA_IN_CQE) ? complete_receive(cq->last_qp, cqe, wc) :
+							   complete_send(cq->last_qp, cqe, wc);
+}
+
+/* Goes on after the first completion. Apart, so that a poll for one saves no registers. */
+static __noinline int complete_more(struct direct_cq *cq, struct shunt_wc *wc, int max)
+{
+	uint32_t index = cq->consumed + 1;
+	int count = 1;
+
+	for (; count < max; count++, index++) {
+		const struct mlx5_cqe64 *cqe = cqe_at(cq, index);
+
+		if (!is_written(cq, cqe, index) || unlikely(!complete(cq, cqe, &wc[count])))
+			break;
+	}
+	free_cqes(cq, index);
+	return count;
+}
+
 int direct_cq_poll(struct shunt_hca_cq *base, struct shunt_wc *wc, int max)
 {
 	struct direct_cq *cq = direct_cq_of(base);
 	const struct mlx5_cqe64 *cqe;
-	int count = 0;
 
 	if (unlikely(!cq->ring || READ_ONCE(base->alerted) || base->count || base->closed))
 		return cq_poll(base, wc, max);
-	while ((cqe = next_cqe(cq))) {
-		struct direct_qp *qp = qp_of(cq, cqe);
-		bool is_good_send = !(cqe->op_own & (0xf0 | DATA_IN_CQE));
-
-		if (unlikely(!qp || !(is_good_send ? complete_send(qp, cqe, &wc[count]) :
-						     complete_receive(qp, cqe, &wc[count]))))
-			break;
-		cq->consumed++;
-		if (++count == max)
-			break;
+	cqe = cqe_at(cq, cq->consumed);
+	if (!is_written(cq, cqe, cq->consumed)) {
+		cq_found_nothing(base);
+		return 0;
 	}
-	if (count) {
-		free_cqes(cq);
-		return count;
-	}
-	if (unlikely(cqe))
+	if (unlikely(!complete(cq, cqe, wc)))
 		return cq_poll(base, wc, max);
-	cq_found_nothing(base);
-	return 0;
+	if (max > 1)
+		return complete_more(cq, wc, max);
+	free_cqes(cq, cq->consumed + 1);
+	return 1;
 }
 
 static enum ibv_wc_status status_of(const struct mlx5_cqe64 *cqe)
@@ -208,12 +232,12 @@ static struct slot *slot_of(struct direct_qp *qp, const struct mlx5_cqe64 *cqe)
 int direct_cq_take(struct shunt_hca_cq *base, int max, struct ibv_wc *found)
 {
 	struct direct_cq *cq = direct_cq_of(base);
-	const struct mlx5_cqe64 *cqe;
+	uint32_t index = cq->consumed;
 	int count = 0;
 
-	for (; count < max && (cqe = next_cqe(cq)); cq->consumed++) {
-		struct direct_qp *qp = qp_of(cq, cqe);
-		struct slot *slot = qp ? slot_of(qp, cqe) : NULL;
+	for (; count < max && is_written(cq, cqe_at(cq, index), index); index++) {
+		const struct mlx5_cqe64 *cqe = cqe_at(cq, index);
+		struct slot *slot = find_qp(cq, cqe) ? slot_of(cq->last_qp, cqe) : NULL;
 		uint32_t opcode = cqe->op_own >> 4;
 
 		if (!slot)
@@ -229,7 +253,7 @@ int direct_cq_take(struct shunt_hca_cq *base, int max, struct ibv_wc *found)
 			.wc_flags = opcode == MLX5_CQE_RESP_SEND ? 0 : IBV_WC_WITH_IMM,
 		};
 	}
-	free_cqes(cq);
+	free_cqes(cq, index);
 	return count;
 }
 

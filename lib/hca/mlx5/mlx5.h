@@ -40,7 +40,7 @@ struct direct_cq {
 	struct shunt_hca_cq base;
 	/* Points into the first entry, at the 64 bytes that are the CQE. */
 	char *ring;
-	uint32_t mask, entry_shift;
+	uint32_t mask, entry_shift, lap_shift;
 	uint32_t consumed;
 	/* The QP of the last CQE, and its QPN, or else a number that no QP has. */
 	uint32_t last_number;

@@ -30,6 +30,7 @@ static int take_cq_over(struct direct_cq *cq)
 	cq->ring = (char *)layout.buf + layout.cqe_size - sizeof(struct mlx5_cqe64);
 	cq->mask = layout.cqe_cnt - 1;
 	cq->entry_shift = __builtin_ctz(layout.cqe_size);
+	cq->lap_shift = __builtin_ctz(layout.cqe_cnt);
 	cq->last_number = UINT32_MAX;
 	cq->record = layout.dbrec;
 	cq->arm_register = (char *)layout.cq_uar + MLX5_CQ_DOORBELL;

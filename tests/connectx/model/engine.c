@@ -43,7 +43,7 @@ static bool run_once(uint64_t now, bool ticks, uint64_t *wake)
 
 	list_for_each_entry(context, &model->contexts, link) {
 		moved |= doorbells_take(context);
-		if (ticks)
+		if (ticks && !connectx_controls.passive)
 			doorbells_tick(context);
 	}
 	moved |= wire_receive();
