@@ -15,11 +15,14 @@ struct tcp_mr {
 	struct tcp_mr *next;
 	uint64_t start, length;
 	uint32_t access;
+	/* Workers that are in a system call on it, or a copy. Neither ever blocks. */
+	uint32_t users;
 };
 
 struct shunt_hca_pd {
-	/* Workers hold it for reading while a system call, which never blocks, uses a range. */
-	pthread_rwlock_t lock;
+	/* Every long message registers, so no worker may hold this while it moves bytes. */
+	pthread_mutex_t lock;
+	pthread_cond_t was_released;
 	/* By the key's low bits; a power of two of them. */
 	struct tcp_mr **buckets;
 	size_t nr_buckets, nr_mrs;
@@ -38,7 +41,8 @@ int tcp_pd_create(struct shunt_hca *hca, struct shunt_hca_pd **created)
 		return services->fail(-ENOMEM, "no memory for a PD");
 	}
 	*pd = (struct shunt_hca_pd){
-		.lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.was_released = PTHREAD_COND_INITIALIZER,
 		.buckets = buckets,
 		.nr_buckets = FIRST_BUCKETS,
 	};
@@ -48,7 +52,8 @@ int tcp_pd_create(struct shunt_hca *hca, struct shunt_hca_pd **created)
 
 void tcp_pd_destroy(struct shunt_hca_pd *pd)
 {
-	pthread_rwlock_destroy(&pd->lock);
+	pthread_cond_destroy(&pd->was_released);
+	pthread_mutex_destroy(&pd->lock);
 	free(pd->buckets);
 	free(pd);
 }
@@ -118,9 +123,9 @@ int tcp_mr_register(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr *att
 		.length = attr->length,
 		.access = attr->access,
 	};
-	pthread_rwlock_wrlock(&pd->lock);
+	pthread_mutex_lock(&pd->lock);
 	error = add(pd, mr);
-	pthread_rwlock_unlock(&pd->lock);
+	pthread_mutex_unlock(&pd->lock);
 	if (error)
 		free(mr);
 	else
@@ -133,29 +138,39 @@ void tcp_mr_deregister(struct shunt_hca_mr *base)
 	struct tcp_mr *mr = container_of(base, struct tcp_mr, base);
 	struct shunt_hca_pd *pd = mr->pd;
 
-	pthread_rwlock_wrlock(&pd->lock);
+	pthread_mutex_lock(&pd->lock);
 	*find_link(pd, base->rkey) = mr->next;
 	pd->nr_mrs--;
-	pthread_rwlock_unlock(&pd->lock);
+	while (mr->users)
+		pthread_cond_wait(&pd->was_released, &pd->lock);
+	pthread_mutex_unlock(&pd->lock);
 	free(mr);
 }
 
-bool tcp_range_lock(struct shunt_hca_pd *pd, const struct tcp_range *range, uint32_t access)
+struct tcp_mr *tcp_range_lock(struct shunt_hca_pd *pd, const struct tcp_range *range,
+			      uint32_t access)
 {
-	const struct tcp_mr *mr;
+	struct tcp_mr *mr;
 
 	if (!pd)
-		return false;
-	pthread_rwlock_rdlock(&pd->lock);
+		return NULL;
+	pthread_mutex_lock(&pd->lock);
 	mr = *find_link(pd, range->key);
 	if (mr && (mr->access & access) == access &&
 	    range_within(range->start - mr->start, range->length, mr->length))
-		return true;
-	pthread_rwlock_unlock(&pd->lock);
-	return false;
+		mr->users++;
+	else
+		mr = NULL;
+	pthread_mutex_unlock(&pd->lock);
+	return mr;
 }
 
-void tcp_range_unlock(struct shunt_hca_pd *pd)
+void tcp_range_unlock(struct tcp_mr *mr)
 {
-	pthread_rwlock_unlock(&pd->lock);
+	struct shunt_hca_pd *pd = mr->pd;
+
+	pthread_mutex_lock(&pd->lock);
+	if (!--mr->users)
+		pthread_cond_broadcast(&pd->was_released);
+	pthread_mutex_unlock(&pd->lock);
 }

@@ -71,7 +71,7 @@ void tcp_read_cancel(struct shunt_hca_qp *base, struct shunt_read *read)
 }
 
 /* Where the oldest read's next bytes go, until tcp_range_unlock(); NULL if they are dropped. */
-static char *lock_destination(struct tcp_qp *qp)
+static char *lock_destination(struct tcp_qp *qp, struct tcp_mr **mr)
 {
 	struct tcp_pending_read *pending = oldest_read(&qp->rx);
 	struct shunt_read *read = pending->read;
@@ -80,8 +80,10 @@ static char *lock_destination(struct tcp_qp *qp)
 	if (!read)
 		return NULL;
 	to = (char *)read->local + (read->length - pending->left);
-	if (tcp_range_lock(qp->pd, &(struct tcp_range){ read->lkey, (uintptr_t)to, pending->left },
-			   SHUNT_ACCESS_LOCAL_WRITE))
+	*mr = tcp_range_lock(qp->pd,
+			     &(struct tcp_range){ read->lkey, (uintptr_t)to, pending->left },
+			     SHUNT_ACCESS_LOCAL_WRITE);
+	if (*mr)
 		return to;
 	end_read(qp, pending, -EACCES);
 	return NULL;
@@ -112,7 +114,8 @@ static void take_data(struct tcp_qp *qp)
 	uint32_t bytes = min_u64(rx->data_left, buffered(rx));
 
 	if (bytes) {
-		char *to = lock_destination(qp);
+		struct tcp_mr *mr;
+		char *to = lock_destination(qp, &mr);
 
 		if (to && wants_whole_words(rx)) {
 			if (bytes < rx->data_left)
@@ -122,7 +125,7 @@ static void take_data(struct tcp_qp *qp)
 			memcpy(to, first_frame(rx), bytes);
 		}
 		if (to)
-			tcp_range_unlock(qp->pd);
+			tcp_range_unlock(mr);
 		rx->buffer.start += bytes;
 		count_data(qp, bytes);
 	}
@@ -289,6 +292,7 @@ static void fill(struct tcp_qp *qp)
 {
 	struct tcp_receiver *rx = &qp->rx;
 	struct iovec direct = {};
+	struct tcp_mr *mr;
 
 	if (unlikely(!prepare_buffer(qp)))
 		return;
@@ -300,12 +304,12 @@ static void fill(struct tcp_qp *qp)
 		receive(qp, direct,
 			min_u64(rx->data_left + LOOK_AHEAD_BYTES,
 				TCP_BUFFER_BYTES - rx->buffer.end));
-	} else if ((direct.iov_base = lock_destination(qp))) {
+	} else if ((direct.iov_base = lock_destination(qp, &mr))) {
 		size_t landed;
 
 		direct.iov_len = rx->data_left;
 		landed = receive(qp, direct, LOOK_AHEAD_BYTES);
-		tcp_range_unlock(qp->pd);
+		tcp_range_unlock(mr);
 		if (landed)
 			count_data(qp, landed);
 	} else {

@@ -333,14 +333,16 @@ static void respond(struct tcp_qp *qp)
 {
 	struct tcp_sender *tx = &qp->tx;
 	struct tcp_range *range = &tx->responses[tx->first_response % TCP_MAX_READS];
+	struct tcp_mr *mr;
 
 	if (!has_room_for_bulk(qp, range->length))
 		return;
-	if (tcp_range_lock(qp->pd, range, SHUNT_ACCESS_REMOTE_READ)) {
+	mr = tcp_range_lock(qp->pd, range, SHUNT_ACCESS_REMOTE_READ);
+	if (mr) {
 		uint32_t sent = send_bulk(qp, TCP_FRAME_DATA, (void *)(uintptr_t)range->start,
 					  range->length);
 
-		tcp_range_unlock(qp->pd);
+		tcp_range_unlock(mr);
 		range->start += sent;
 		range->length -= sent;
 	} else {

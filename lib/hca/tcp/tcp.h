@@ -274,8 +274,9 @@ void tcp_pd_destroy(struct shunt_hca_pd *pd);
 int tcp_mr_register(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr *attr,
 		    struct shunt_hca_mr **created);
 void tcp_mr_deregister(struct shunt_hca_mr *base);
-/* If true, the range stays registered until tcp_range_unlock(). `pd` may be NULL. */
-bool tcp_range_lock(struct shunt_hca_pd *pd, const struct tcp_range *range, uint32_t access);
-void tcp_range_unlock(struct shunt_hca_pd *pd);
+/* The range's registration, which stays until tcp_range_unlock(), or NULL. `pd` may be NULL. */
+struct tcp_mr *tcp_range_lock(struct shunt_hca_pd *pd, const struct tcp_range *range,
+			      uint32_t access);
+void tcp_range_unlock(struct tcp_mr *mr);
 
 #endif
