@@ -222,9 +222,14 @@ static void handle_failure(struct attempt *attempt, int error)
 	if (was_dropped && attempt->tries < MAX_TRIES) {
 		close_attempt(attempt);
 		start_attempt(attempt);
-	} else if (was_dropped || error == -ENXIO) {
+	} else if (was_dropped) {
 		give_up(attempt, -ENXIO,
+			"it is out of descriptors, or something else listens there, or another release of Shunt");
+	} else if (error == -ENXIO) {
+		give_up(attempt, error,
 			"something else listens there, or another release of Shunt");
+	} else if (error == -ECONNREFUSED) {
+		give_up(attempt, error, "the connection is refused, so nobody listens there");
 	} else if (error == -ECONNRESET) {
 		give_up(attempt, error, "the listener hung up during the handshake");
 	} else if (error == -EACCES && attempt->state == ATTEMPT_AWAITS_ADDRESS) {
