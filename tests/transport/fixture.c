@@ -164,6 +164,19 @@ void pair_close(struct pair *pair)
 	end_close(&pair->b);
 }
 
+void twins_meet(void)
+{
+}
+
+void twins_meet_serving(struct pair *pair)
+{
+}
+
+int64_t of_twin(int64_t value)
+{
+	return value;
+}
+
 int pair_setup(void **state)
 {
 	static struct pair pair;

@@ -53,6 +53,31 @@ int pair_wait(struct pair *pair, struct shunt_request **request, struct shunt_st
 /* Likewise, until the peer's status is other than `from`; returns it. */
 int pair_await_change(struct pair *pair, struct shunt_peer *peer, int from);
 
+/* Finishes a request that an earlier call, which gave `result`, may have finished already. */
+static inline int pair_wait_on(struct pair *pair, struct shunt_request **request, int result)
+{
+	bool is_pending = *request;
+	int late = pair_wait(pair, request, NULL);
+
+	return is_pending ? late : result;
+}
+
+/*
+ * Between two guests, an end's peer is in a twin of the test: see twins/twin.h. Twins must make the
+ * same calls of these and of the waits above, whatever the timing. Elsewhere these do nothing.
+ */
+/* Waits until the twin has come this far. */
+void twins_meet(void);
+/* Likewise, making progress on both ends meanwhile. */
+void twins_meet_serving(struct pair *pair);
+/* For what one end has found and its peer is checked against: the twin's value. */
+int64_t of_twin(int64_t value);
+
+static inline bool in_both_twins(bool condition)
+{
+	return of_twin(condition) && condition;
+}
+
 /* For cmocka: `*state` is a struct pair. */
 int pair_setup(void **state);
 int pair_teardown(void **state);

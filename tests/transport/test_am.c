@@ -29,9 +29,10 @@ static void await_count(struct pair *pair, const uint64_t *count, uint64_t value
 
 static int flush(struct pair *pair)
 {
-	struct shunt_request *request;
+	struct shunt_request *request = NULL;
+	int error = shunt_am_flush(pair->a.peer, &request);
 
-	return shunt_am_flush(pair->a.peer, &request) ?: pair_wait(pair, &request, NULL);
+	return pair_wait_on(pair, &request, error);
 }
 
 static void listen_with(struct end *end, unsigned int id, shunt_am_handler *handler,
@@ -208,6 +209,7 @@ static void payload_that_is_left_does_not_move(void **state)
 				&request));
 	assert_result(shunt_wait(&request, 1, NULL), -ETIMEDOUT);
 	assert_error_names("run its handlers");
+	twins_meet();
 	assert_ok(pair_wait(pair, &request, &status));
 	assert_int_equal(status.length, 0);
 	assert_int_equal(inbox.last.length, sizeof(payload));
@@ -294,6 +296,7 @@ static void copies_are_bounded(void **state)
 		assert_true(++sent < 100000);
 	assert_result(error, -ENOBUFS);
 	assert_error_names("SHUNT_UNEXPECTED_BYTES");
+	sent = of_twin(sent);
 	assert_ok(flush(&pair));
 	assert_int_equal(inbox.handled, sent);
 	assert_ok(shunt_am_send(pair.a.peer, ASK, NULL, 0, payload, sizeof(payload), NULL, NULL));

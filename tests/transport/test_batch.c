@@ -65,6 +65,7 @@ static void expect(struct stage *stage, bool puts, size_t ours, size_t theirs, s
 static int post(struct stage *stage, bool puts, uint64_t offset, const struct shunt_batch *batch,
 		struct shunt_request **request)
 {
+	twins_meet();
 	if (puts)
 		return shunt_put_batch(stage->remote, offset, stage->ours, stage->length, batch,
 				       NULL, request);
@@ -219,8 +220,7 @@ static void end_get_before_signal(bool shared, uint32_t flags, bool cancels)
 	if (cancels)
 		assert_ok(shunt_cancel(request));
 	result = shunt_wait(&request, 10, NULL);
-	if (request)
-		result = pair_wait(&stage.pair, &request, NULL);
+	result = of_twin(pair_wait_on(&stage.pair, &request, result));
 	at_end = *stage.word;
 	assert_result(result, cancels && !at_end ? -ECANCELED : 0);
 	assert_int_equal(at_end, result ? 0 : 5);
@@ -348,6 +348,7 @@ static void destroyed_window_and_dead_peer_fail_a_batch(void **state)
 		stage_open(&stage, TEST_MIB, way & 1, 0);
 		while (shunt_window_destroy(stage.window, 0) == -EBUSY)
 			shunt_progress(stage.pair.a.worker);
+		twins_meet_serving(&stage.pair);
 		assert_result(run(&stage, way & 2, 0, &batch), -ESTALE);
 		stage_check(&stage);
 		end_close(&stage.pair.b);

@@ -21,6 +21,7 @@ static void wait_times_out_and_says_what_it_waits_for(void **state)
 	assert_error_names("a matching message");
 	assert_result(shunt_wait(&send, 0, NULL), -ETIMEDOUT);
 	assert_error_names("post a matching receive");
+	twins_meet();
 	send_pattern(&pair->a, 8, 1);
 	assert_ok(shunt_wait(&recv, TEST_TIMEOUT_MS, NULL));
 }
@@ -62,13 +63,14 @@ static void send_that_was_delivered_is_not_cancelled(void **state)
 	struct shunt_request *send = start_send(&pair->a, outgoing, LONG_BYTES, 1);
 	int received;
 
+	twins_meet();
 	shunt_progress(pair->b.worker);
 	shunt_progress(pair->a.worker);
 	/* Where it may, the receiver reads the rest by itself. */
 	received = shunt_wait(&recv, 200, NULL);
+	twins_meet();
 	assert_ok(shunt_cancel(send));
-	if (recv)
-		received = pair_wait(pair, &recv, NULL);
+	received = of_twin(pair_wait_on(pair, &recv, received));
 	assert_result(pair_wait(pair, &send, NULL), received);
 }
 
@@ -79,9 +81,11 @@ static void cancelled_send_is_never_received(void **state)
 
 	pair_settle(pair);
 	assert_result(shunt_tag_probe(pair->b.worker, pair->b.peer, 1, SHUNT_TAG_EXACT, NULL), 1);
+	twins_meet();
 	assert_ok(shunt_cancel(send));
 	assert_result(shunt_wait(&send, 5, NULL), -ETIMEDOUT);
 	assert_error_names("answer the cancellation");
+	twins_meet();
 	assert_result(pair_wait(pair, &send, NULL), -ECANCELED);
 	assert_result(shunt_tag_probe(pair->b.worker, pair->b.peer, 1, SHUNT_TAG_EXACT, NULL), 0);
 }
@@ -114,10 +118,12 @@ static void cancel_in_mid_transfer_fails_both_ends(void **state)
 		recv = start_recv(&pair->b, incoming, LONG_BYTES, 1);
 		assert_result(shunt_test(&send, NULL), -EINPROGRESS);
 		assert_ok(shunt_cancel(by_sender ? send : recv));
+		twins_meet();
 		result = pair_wait(pair, &recv, NULL);
 		/* A read may have finished before the word from its sender comes. */
 		assert_true(result == -ECANCELED || (!result && by_sender && device_reads()));
 		memset(incoming, GUARD, LONG_BYTES);
+		result = of_twin(result);
 		assert_result(pair_wait(pair, &send, NULL), result);
 		pair_settle(pair);
 		assert_true(bytes_all_equal(incoming, LONG_BYTES, GUARD));
@@ -162,6 +168,7 @@ static bool stop_and_cancel(struct end *end, pid_t sender, char *buffer, size_t 
 	test_sleep_us(300);
 	assert_ok(kill(sender, SIGSTOP));
 	assert_result(waitpid(sender, NULL, WUNTRACED), sender);
+	twins_meet();
 	assert_ok(shunt_cancel(recv));
 	result = shunt_wait(&recv, patience_ms, NULL);
 	was_busy = result == -ETIMEDOUT;

@@ -51,13 +51,20 @@ static void connecting_to_a_worker_that_has_gone_fails_at_once(void **state)
 	struct shunt_address address;
 	struct shunt_peer *peer;
 	struct pair pair;
+	int result;
 
 	end_open(&pair.a, NULL);
 	end_open(&pair.b, NULL);
 	address = pair.b.address;
 	end_close(&pair.b);
-	assert_result(shunt_connect(pair.a.worker, &address, sizeof(address), &peer),
-		      -ECONNREFUSED);
+	twins_meet();
+	host_enter(pair.a.host);
+	result = shunt_connect(pair.a.worker, &address, sizeof(address), &peer);
+	/* From another host the refusal takes a moment to come. */
+	if (!result && test_spans_hosts())
+		while ((result = shunt_peer_status(peer)) == -EINPROGRESS)
+			assert_ok(shunt_worker_wait(pair.a.worker, TEST_TIMEOUT_MS));
+	assert_result(result, -ECONNREFUSED);
 	assert_error_names("nobody listens");
 	assert_int_equal(end_stats(&pair.a).peers, 0);
 	pair_close(&pair);
@@ -244,12 +251,27 @@ static void close_that_times_out_cancels_the_rest(void **state)
 	assert_true(pair_wait(pair, &recv, NULL) < 0);
 }
 
+static int connect_or_fail(struct pair *pair)
+{
+	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
+	struct end *a = &pair->a;
+	int result;
+
+	host_enter(a->host);
+	result = shunt_connect(a->worker, &pair->b.address, sizeof(a->address), &a->peer);
+	if (result)
+		return result;
+	while ((result = shunt_peer_status(a->peer)) == -EINPROGRESS)
+		pair_turn(pair, deadline);
+	return result;
+}
+
 static void connect_with_few_descriptors(int socket, void *arg)
 {
 	int failures = 0, result = -1;
 
 	count_warnings();
-	for (int spare = 0; result; spare++) {
+	for (int spare = 0; !in_both_twins(!result); spare++) {
 		struct rlimit before, few;
 		struct pair pair;
 		int lowest_free;
@@ -261,12 +283,12 @@ static void connect_with_few_descriptors(int socket, void *arg)
 		require(!getrlimit(RLIMIT_NOFILE, &before));
 		few = (struct rlimit){ lowest_free + spare, before.rlim_max };
 		require(!setrlimit(RLIMIT_NOFILE, &few));
-		result =
-			shunt_connect(pair.a.worker, &pair.b.address, sizeof(pair.b.address), &pair.a.peer) ?:
-				pair_await_change(&pair, pair.a.peer, -EINPROGRESS);
-		require(!setrlimit(RLIMIT_NOFILE, &before));
+		twins_meet();
+		result = connect_or_fail(&pair);
 		require(!result || strstr(shunt_last_error(), "descriptors") ||
 			strstr(shunt_last_error(), "Too many open files"));
+		twins_meet_serving(&pair);
+		require(!setrlimit(RLIMIT_NOFILE, &before));
 		failures += result != 0;
 		pair_close(&pair);
 	}

@@ -117,7 +117,9 @@ static double receive_in_reverse(size_t count, size_t length, bool post_all_firs
 
 static void reverse_order_finishes_in_near_linear_time(void **state)
 {
-	size_t count = test_count(test_in_guest() ? 20000 : 100000, 100000);
+	/* Between guests, each wait is a round trip. */
+	size_t in_guest = test_spans_hosts() ? 4000 : 20000;
+	size_t count = test_count(test_in_guest() ? in_guest : 100000, 100000);
 
 	for (int variant = 0; variant < 4; variant++) {
 		/* 100,000 of the longer kinds are far more than the limit could hold. */

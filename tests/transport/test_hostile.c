@@ -9,6 +9,7 @@
 #define GUARD 0x3c
 #define BUFFER_BYTES (100 * TEST_KIB)
 #define NR_OPERATIONS 6
+#define TURNS_PER_LOOK 32
 
 /* Sends any words as the next message. Returns false if there is no room. */
 static bool inject(struct shunt_peer *peer, enum wire_type type, const uint64_t *words,
@@ -50,11 +51,13 @@ static void flood(const union wire_message *messages, const uint32_t *lengths, i
 
 	count_warnings();
 	pair_open(&pair, &attr);
-	for (int i = 0; !shunt_peer_status(pair.b.peer);) {
-		if (inject(pair.a.peer, messages[i].header.type, (const uint64_t *)&messages[i],
-			   lengths[i]))
-			i = (i + 1) % count;
-		shunt_progress(pair.b.worker);
+	for (int i = 0; !in_both_twins(shunt_peer_status(pair.b.peer));) {
+		for (int turn = 0; turn < TURNS_PER_LOOK; turn++) {
+			if (inject(pair.a.peer, messages[i].header.type,
+				   (const uint64_t *)&messages[i], lengths[i]))
+				i = (i + 1) % count;
+			shunt_progress(pair.b.worker);
+		}
 		assert_true(test_now_ms() < deadline);
 	}
 	assert_result(shunt_peer_status(pair.b.peer), -EPROTO);
@@ -172,7 +175,7 @@ static void suffer_random_messages(uint64_t seed)
 		if (i & 1)
 			start_send(&pair.a, buffers, BUFFER_BYTES, i);
 	}
-	for (int i = 0; i < 40 && !shunt_peer_status(pair.b.peer); i++) {
+	for (int i = 0; i < 40 && !in_both_twins(shunt_peer_status(pair.b.peer)); i++) {
 		inject_random(pair.a.peer, &seed);
 		shunt_progress(pair.b.worker);
 	}

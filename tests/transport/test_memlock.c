@@ -58,7 +58,8 @@ static void run_quiet_job(int socket, void *arg)
 	struct shunt_path path = { .size = sizeof(path) };
 	const char *tested = getenv("SHUNT_PLUGINS");
 	char plugins[256];
-	struct shunt_context_attr attr = { .plugins = job->plugin, .nics = "lo" };
+	struct shunt_context_attr attr = { .plugins = job->plugin,
+					   .nics = test_spans_hosts() ? NULL : "lo" };
 	struct pair pair;
 
 	require(dup2(job->output, STDOUT_FILENO) >= 0 && dup2(job->output, STDERR_FILENO) >= 0);

@@ -121,6 +121,7 @@ static void returning_room_and_credit_wake_a_blocked_sender(void **state)
 			if (shunt_test(&blocked, NULL))
 				arm_until_quiet(&pair.a);
 		} while (!shunt_test(&blocked, NULL));
+		sent = of_twin(sent);
 		for (int i = 0; i < sent - 1; i++)
 			assert_ok(finish(start_recv(&pair.b, &word, sizeof(word), 1)));
 		assert_true(becomes_readable(&pair.a, TEST_TIMEOUT_MS));

@@ -95,6 +95,7 @@ static void progress_thread_connects_and_receives_alone(void **state)
 	test_sleep_us(5000);
 	sender.peer = end_dial(&sender, &sleeper.address);
 	send_pattern(&sender, LONG_BYTES, 7);
+	twins_meet();
 	assert_ok(shunt_test(&request, NULL));
 	assert_true(pattern_matches(buffer, LONG_BYTES, 7));
 	free(buffer);

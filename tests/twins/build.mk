@@ -2,11 +2,9 @@
 # The suites between two guests: $(O)/twins/SUITE-NAME is that program, with twins/SUITE.c in the
 # way of its calls. twin.h tells how it works.
 
-# The transport's other programs are about one host, or one process.
 TWIN_TESTS := $(addprefix $(O)/twins/verbs-conformance_,rdma send \
 		$(if $(SHUNT_TEST_LONG),errors events processes)) \
-	$(addprefix $(O)/twins/transport-,transfers death matching \
-		$(if $(SHUNT_TEST_LONG),cancel connect flow sleep))
+	$(addprefix $(O)/twins/transport-,$(if $(SHUNT_TEST_LONG),$(ON_RXE),transfers death matching))
 TWIN_KERNEL := 6.12
 
 # $(call twins,SUITE)

@@ -4,28 +4,14 @@
 #include "twins/twin.h"
 
 static const char *const left_out[] = {
-	/* How many waits they make depends on timing, so twins fall out of step. */
-	"send_that_was_delivered_is_not_cancelled",
-	"running_out_of_descriptors_is_an_error_at_every_step",
-	/* They need a call's effect to have reached the peer, or not, when the next is made. */
-	"wait_times_out_and_says_what_it_waits_for",
-	"death_fails_each_operation_and_spares_other_peers",
-	"cancel_in_mid_transfer_fails_both_ends",
-	"connecting_to_a_worker_that_has_gone_fails_at_once",
-	/* It waits until its own child has stopped, but its peer is the twin's. */
-	"nothing_lands_after_cancel_when_a_stopped_peer_resumes",
-	/* They wait thousands of times, or for a core, which is slow here and shows nothing new. */
-	"reverse_order_finishes_in_near_linear_time",
-	"transfers_go_both_ways_past_a_full_limit",
-	"last_of_the_credit_keeps_coming_back",
-	"returning_room_and_credit_wake_a_blocked_sender",
-	"ranks_that_share_cores_give_them_up",
-	"idle_peers_are_heard_when_they_speak",
+	/* It is about a pair that shares memory. */
+	"shared_memory_pins_nothing_and_prints_nothing",
 	NULL,
 };
 
 /* These run only with SHUNT_TEST_SLOW_CASES=1. */
 static const char *const slow[] = {
+	"death_fails_each_operation_and_spares_other_peers",
 	"huge_messages_arrive_exactly",
 	"many_transfers_cross_at_once",
 	NULL,

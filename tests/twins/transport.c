@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The transport's suite between two guests. */
+#include <shunt/rma.h>
+
 #include "transport/fixture.h"
+#include "transport/request.h"
 #include "twins/twin.h"
 
 /* Rounds in which neither guest makes progress, after which nothing is under way. */
 #define QUIET_ROUNDS 10
 
 WRAP(end_close);
+WRAP(of_twin);
 WRAP(pair_await_change);
 WRAP(pair_close);
 WRAP(pair_open);
@@ -16,9 +20,12 @@ WRAP(pair_teardown);
 WRAP(pair_wait);
 WRAP(send_pattern);
 WRAP(shunt_progress);
+WRAP(shunt_window_key);
 WRAP(shunt_worker_address);
 WRAP(start_send);
 WRAP(test_spans_hosts);
+WRAP(twins_meet);
+WRAP(twins_meet_serving);
 
 /* Whether the test has waited on a pair since it last sent. */
 static __thread bool may_be_checking;
@@ -50,6 +57,26 @@ int twin_shunt_worker_address(struct shunt_worker *worker, struct shunt_address 
 	return error;
 }
 
+int twin_shunt_window_key(struct shunt_window *window, struct shunt_key *key)
+{
+	int error = real_shunt_window_key(window, key);
+
+	twin_swap(key);
+	return error;
+}
+
+int64_t twin_of_twin(int64_t value)
+{
+	twin_swap(&value);
+	return value;
+}
+
+void twin_twins_meet(void)
+{
+	twin_await();
+	may_be_checking = false;
+}
+
 struct service {
 	struct pair *pair;
 	bool made_progress;
@@ -75,34 +102,49 @@ static bool serve_twin(struct pair *pair, const char *step)
 	return service.made_progress;
 }
 
+/* Neither goes on while the other still makes progress, and would take up its next message. */
+static void finish_together(struct pair *pair, const char *step)
+{
+	serve_twin(pair, step);
+	twin_await();
+}
+
+void twin_twins_meet_serving(struct pair *pair)
+{
+	finish_together(pair, __func__);
+}
+
 void twin_pair_open(struct pair *pair, const struct shunt_context_attr *attr)
 {
 	real_pair_open(pair, attr);
-	serve_twin(pair, __func__);
+	finish_together(pair, __func__);
 }
 
 int twin_pair_setup(void **state)
 {
 	int result = real_pair_setup(state);
 
-	serve_twin(*state, __func__);
+	finish_together(*state, __func__);
 	return result;
 }
 
+/* These two take their result last, since progress may change the last error. */
+
 int twin_pair_wait(struct pair *pair, struct shunt_request **request, struct shunt_status *status)
 {
-	int result = real_pair_wait(pair, request, status);
+	uint64_t deadline = test_now_ms() + 5 * TEST_TIMEOUT_MS;
 
-	serve_twin(pair, __func__);
-	return result;
+	while (*request && (*request)->state != REQUEST_DONE)
+		pair_turn(pair, deadline);
+	finish_together(pair, __func__);
+	return real_pair_wait(pair, request, status);
 }
 
 int twin_pair_await_change(struct pair *pair, struct shunt_peer *peer, int from)
 {
-	int result = real_pair_await_change(pair, peer, from);
-
-	serve_twin(pair, __func__);
-	return result;
+	real_pair_await_change(pair, peer, from);
+	finish_together(pair, __func__);
+	return shunt_peer_status(peer);
 }
 
 /* Each round crosses the cable behind whatever was sent before it. */
@@ -124,8 +166,7 @@ void twin_pair_settle(struct pair *pair)
 static void before_sending(void)
 {
 	if (may_be_checking)
-		twin_await();
-	may_be_checking = false;
+		twin_twins_meet();
 }
 
 struct shunt_request *twin_start_send(struct end *end, const void *buffer, size_t length,
@@ -141,26 +182,20 @@ void twin_send_pattern(struct end *end, size_t length, uint64_t tag)
 	real_send_pattern(end, length, tag);
 }
 
-static void before_closing(void)
-{
-	twin_await();
-	may_be_checking = false;
-}
-
 void twin_end_close(struct end *end)
 {
-	before_closing();
+	twin_twins_meet();
 	real_end_close(end);
 }
 
 void twin_pair_close(struct pair *pair)
 {
-	before_closing();
+	twin_twins_meet();
 	real_pair_close(pair);
 }
 
 int twin_pair_teardown(void **state)
 {
-	before_closing();
+	twin_twins_meet();
 	return real_pair_teardown(state);
 }

@@ -22,7 +22,7 @@
 
 struct note {
 	char step[48];
-	char data[128];
+	char data[256];
 };
 
 static bool is_first, is_child;

@@ -7,7 +7,8 @@
  * to B here: every connection crosses the cable, and what the test finds at its own B is the work
  * of the other guest's A. Twins wait for each other wherever the test relies on an order.
  *
- * The linker's --wrap puts these functions in the way of the program's calls.
+ * The linker's --wrap puts these functions in the way of the program's calls. Where that is not
+ * enough, a test of the transport says so itself: see twins_meet() in transport/fixture.h.
  */
 #ifndef TESTS_TWINS_TWIN_H
 #define TESTS_TWINS_TWIN_H
