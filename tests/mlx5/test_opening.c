@@ -142,6 +142,19 @@ static void a_sound_device_is_driven_directly(void **state)
 	assert_int_equal(connectx()->scattered_cqes, 0);
 }
 
+/* The model can register GPU memory. */
+static void ibverbs_too_keeps_data_out_of_cqes(void **state)
+{
+	struct shunt_device_list *list = list_devices("ibverbs", NULL);
+	uint64_t before = connectx()->scattered_cqes;
+	struct shunt_device *device;
+
+	assert_ok(shunt_device_open(list, CONNECTX_DEVICE, NULL, &device));
+	shunt_device_list_destroy(list);
+	assert_false(carries_data_directly(device));
+	assert_int_equal(connectx()->scattered_cqes, before);
+}
+
 static struct shunt_device *open_with_notice(const char *why)
 {
 	struct shunt_device *device;
@@ -227,6 +240,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup(it_drives_a_port_only_when_it_is_named, behave),
 		cmocka_unit_test_setup(a_sound_device_is_driven_directly, behave),
+		cmocka_unit_test_setup(ibverbs_too_keeps_data_out_of_cqes, behave),
 		cmocka_unit_test_setup(a_failed_request_makes_it_fall_back, behave),
 		cmocka_unit_test_setup(data_that_lands_elsewhere_makes_it_fall_back, behave),
 		cmocka_unit_test_setup(a_silent_device_makes_it_fall_back, behave),
