@@ -164,13 +164,11 @@ static void the_qps_of_a_cq_take_turns_on_one_register(void **state)
 	ours_close(&ours);
 }
 
-static void a_shared_register_gets_only_plain_doorbells(void **state)
+static void expect_plain_doorbells(void)
 {
 	struct ours ours;
 
-	meddling.refuses_thread_domains = true;
 	ours_open(&ours, &plain);
-	meddling.refuses_thread_domains = false;
 	for (size_t turn = 0; turn < DEPTH; turn++) {
 		assert_ok(post_send(ours.qp, turn, 0));
 		assert_memory_equal(half_at(&ours.rings, 0),
@@ -178,6 +176,16 @@ static void a_shared_register_gets_only_plain_doorbells(void **state)
 		assert_true(bytes_all_equal(half_at(&ours.rings, 0) + 8, 56, 0));
 	}
 	ours_close(&ours);
+}
+
+static void a_shared_register_gets_only_plain_doorbells(void **state)
+{
+	meddling.refuses_thread_domains = true;
+	expect_plain_doorbells();
+	meddling.refuses_thread_domains = false;
+	setenv("MLX5_SHUT_UP_BF", "1", 1);
+	expect_plain_doorbells();
+	unsetenv("MLX5_SHUT_UP_BF");
 }
 
 int main(int argc, char **argv)

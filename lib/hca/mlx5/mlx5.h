@@ -25,6 +25,8 @@
 struct direct_hca {
 	struct shunt_hca base;
 	bool is_direct;
+	/* The user has told libmlx5 so, and means us too. */
+	bool shuns_blueflame;
 	/* Held to ring a register that is not a CQ's own. */
 	pthread_spinlock_t shared_register_lock;
 };

@@ -39,6 +39,7 @@ static int choose_path(struct direct_hca *hca)
 	bool bans_data_in_cqes = hca->base.bans_data_in_cqes;
 	int error;
 
+	hca->shuns_blueflame = strcmp(getenv("MLX5_SHUT_UP_BF") ?: "0", "0") != 0;
 	hca->is_direct = hca->base.bans_data_in_cqes = true;
 	error = check_environment() ?: self_test(&hca->base);
 	if (!error) {

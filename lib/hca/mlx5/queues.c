@@ -68,6 +68,8 @@ static struct ibv_pd *make_parent_domain(struct ibv_pd *pd, struct direct_cq *cq
 	struct ibv_parent_domain_init_attr attr = { .pd = pd };
 	struct ibv_pd *domain = NULL;
 
+	if (direct_hca_of(cq->base.hca)->shuns_blueflame)
+		return NULL;
 	if (!cq->thread_domain)
 		cq->thread_domain = ibv_alloc_td(pd->context, &(struct ibv_td_init_attr){});
 	attr.td = cq->thread_domain;

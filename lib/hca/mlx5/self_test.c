@@ -11,7 +11,6 @@
 #include "util/clock.h"
 
 #define DEADLINE_MS 3000
-#define ROUNDS 6
 #define DEPTH 4
 #define AREA_BYTES 64
 #define SHORT_BYTES 8
@@ -211,12 +210,20 @@ static int run_round(struct rig *rig, int round)
 	return error;
 }
 
+/* The send rings are the last to. */
+static bool have_wrapped(const struct rig *rig)
+{
+	const struct direct_qp *second = direct_qp_of(rig->qps[1]);
+
+	return second->blocks > second->block_mask + 1;
+}
+
 int self_test(struct shunt_hca *hca)
 {
 	struct rig rig = { .memory = calloc(1, sizeof(*rig.memory)) };
 	int error = rig.memory ? set_up(&rig, hca) : nic_fail(-ENOMEM, "no memory for it");
 
-	for (int round = 0; !error && round < ROUNDS; round++)
+	for (int round = 0; !error && !have_wrapped(&rig); round++)
 		error = run_round(&rig, round);
 	tear_down(&rig);
 	return error;
