@@ -117,6 +117,7 @@ static void cancel_in_mid_transfer_fails_both_ends(void **state)
 		pair_settle(pair);
 		recv = start_recv(&pair->b, incoming, LONG_BYTES, 1);
 		assert_result(shunt_test(&send, NULL), -EINPROGRESS);
+		twins_meet();
 		assert_ok(shunt_cancel(by_sender ? send : recv));
 		twins_meet();
 		result = pair_wait(pair, &recv, NULL);

@@ -247,6 +247,7 @@ static void close_that_times_out_cancels_the_rest(void **state)
 	assert_result(shunt_test(&recv, NULL), -ECANCELED);
 
 	/* The buffer is its owner's again, so what is copied from it now must not pass. */
+	twins_meet();
 	recv = start_recv(&pair->b, incoming, LONG_BYTES, 1);
 	assert_true(pair_wait(pair, &recv, NULL) < 0);
 }
