@@ -80,16 +80,19 @@ static struct topo_node *find_nic(struct shunt_topo *topo, const struct shunt_de
 
 static void attach(struct topo_node *nic, const struct shunt_device_info *device)
 {
+	bool is_rdma = !(device->caps & SHUNT_CAP_NEEDS_TARGET_PROGRESS);
+
 	if (!nic->device[0]) {
 		name_copy(nic->device, sizeof(nic->device), device->name);
 		memcpy(nic->plugin, device->plugin, sizeof(nic->plugin));
 		memcpy(nic->device_bus_id, device->bus_id, sizeof(nic->device_bus_id));
 	}
-	/* One function may have two ports. */
+	/* A function's RDMA devices are its ports, but its interfaces may be VLANs on one. */
 	if (!strcmp(nic->plugin, device->plugin))
-		nic->port_mbps += device->speed_mbps;
+		nic->port_mbps = is_rdma ? nic->port_mbps + device->speed_mbps :
+					   max_u64(nic->port_mbps, device->speed_mbps);
 	/* Such as Soft-RoCE, or any RDMA device on a machine that could not be read. */
-	if (!(device->caps & SHUNT_CAP_NEEDS_TARGET_PROGRESS) && nic->fabric < FABRIC_ROCE)
+	if (is_rdma && nic->fabric < FABRIC_ROCE)
 		nic->fabric = device->interface[0] ? FABRIC_ROCE : FABRIC_INFINIBAND;
 	nic->was_down = false;
 }

@@ -4,13 +4,14 @@
 
 #include <string.h>
 
-struct short_text format_speed(uint32_t mbps)
+struct short_text format_speed(uint32_t mbps, const struct topo_node *nic)
 {
-	struct short_text speed = { "speed unknown" };
+	struct short_text speed = { "unknown" };
 
 	if (mbps)
-		snprintf(speed.text, sizeof(speed.text), "%u %cbit/s",
-			 mbps % 1000 ? mbps : mbps / 1000, mbps % 1000 ? 'M' : 'G');
+		snprintf(speed.text, sizeof(speed.text), "%s%u %cbit/s",
+			 nic->port_mbps ? "" : "PCIe ", mbps % 1000 ? mbps : mbps / 1000,
+			 mbps % 1000 ? 'M' : 'G');
 	return speed;
 }
 

@@ -24,8 +24,8 @@ struct short_text {
 	char text[2 * TOPO_NAME_BYTES];
 };
 
-/* "400 Gbit/s", or "speed unknown". */
-struct short_text format_speed(uint32_t mbps);
+/* "400 Gbit/s", "PCIe 512 Gbit/s" if the NIC's port does not tell, or "unknown". */
+struct short_text format_speed(uint32_t mbps, const struct topo_node *nic);
 /* For a node that is no device: its name, with its NUMA node if that is news. */
 struct short_text format_place(const struct topo_node *node);
 

@@ -11,11 +11,12 @@
 #define CHIP_WIDTH 148
 #define CHIP_HEIGHT 52
 #define CHIP_CHARACTERS 21
-#define CHIPS_PER_ROW 5
+/* Five chips, and the borders of some boxes around them. */
+#define BOX_WIDTH (5 * (CHIP_WIDTH + GAP) + 6 * GAP)
 /* Of the monospaced font at size 11, rounded up. */
 #define CHARACTER_WIDTH 7
 #define PAGE_WIDTH 1760
-#define KEY_WIDTH 400
+#define KEY_WIDTH 408
 
 /* `x` and `y` are within the parent's box until the picture is drawn. */
 struct box {
@@ -39,14 +40,23 @@ static struct colours colours_of(int group)
 			   palette[group % ARRAY_SIZE(palette)];
 }
 
-/* Children come in this order: boxes, GPUs, NICs in use, and unused NICs. */
-#define NR_ROUNDS 4
+/* Children come in this order: CPUs, bridges, GPUs, NICs in use, and unused NICs. */
+enum round {
+	ROUND_CPUS,
+	ROUND_BRIDGES,
+	ROUND_GPUS,
+	ROUND_NICS,
+	ROUND_UNUSED,
+	NR_ROUNDS
+};
 
-static int round_of(const struct topo_node *node)
+static enum round round_of(const struct topo_node *node)
 {
 	if (node->kind == NODE_NIC)
-		return node->verdict.group < 0 ? 3 : 2;
-	return node->kind == NODE_GPU;
+		return node->verdict.group < 0 ? ROUND_UNUSED : ROUND_NICS;
+	if (node->kind == NODE_GPU)
+		return ROUND_GPUS;
+	return node_is_cpus(node) ? ROUND_CPUS : ROUND_BRIDGES;
 }
 
 /* Fills rows from the left. */
@@ -72,28 +82,35 @@ static void flow_add(struct flow *flow, struct box *box)
 	flow->width = max_u64(flow->width, flow->x);
 }
 
+static void flow_round(struct flow *flow, const struct shunt_topo *topo, struct box *boxes,
+		       int parent, enum round round)
+{
+	const struct topo_node *node = topo->nodes[parent];
+
+	for (int i = parent + 1; i < topo->nr_nodes && topo->nodes[i]->depth > node->depth; i++)
+		if (topo->nodes[i]->shown_parent == node && round_of(topo->nodes[i]) == round)
+			flow_add(flow, &boxes[i]);
+}
+
 /* Its children have their sizes. */
 static void lay_out(const struct shunt_topo *topo, struct box *boxes, int index)
 {
 	const struct topo_node *node = topo->nodes[index];
-	int chips_width = CHIPS_PER_ROW * (CHIP_WIDTH + GAP);
-	struct flow flow = { .x = GAP, .y = TITLE_HEIGHT };
+	struct flow flow = { .limit = index ? BOX_WIDTH : PAGE_WIDTH, .x = GAP, .y = TITLE_HEIGHT };
 
 	if (node_is_device(node)) {
 		boxes[index] = (struct box){ .width = CHIP_WIDTH, .height = CHIP_HEIGHT };
 		return;
 	}
 	flow.width = 2 * GAP + CHARACTER_WIDTH * (int)strlen(format_place(node).text);
-	for (int round = 0; round < NR_ROUNDS; round++) {
-		flow.limit = index ? chips_width + (round ? 0 : 6 * GAP) : PAGE_WIDTH;
-		/* Unused NICs start a row, unless the others leave much of theirs. */
-		if (round == NR_ROUNDS - 1 && flow.x > chips_width / 2 + CHIP_WIDTH)
+	for (enum round round = 0; round < NR_ROUNDS; round++) {
+		struct flow trial = flow;
+
+		/* A round starts a new row unless all of it fits this one. */
+		flow_round(&trial, topo, boxes, index, round);
+		if (trial.y != flow.y || round == ROUND_BRIDGES)
 			flow_break(&flow);
-		for (int i = index + 1; i < topo->nr_nodes && topo->nodes[i]->depth > node->depth;
-		     i++)
-			if (topo->nodes[i]->shown_parent == node &&
-			    round_of(topo->nodes[i]) == round)
-				flow_add(&flow, &boxes[i]);
+		flow_round(&flow, topo, boxes, index, round);
 	}
 	boxes[index] = (struct box){ .width = flow.width, .height = flow.y + flow.row_height };
 }
@@ -202,8 +219,10 @@ static void draw_key(const struct shunt_topo *topo, int index, int x, int y, FIL
 
 	snprintf(text, sizeof(text), "group %d: %u %s NIC%s%s%s, %u GPU%s", index, group->nr_nics,
 		 group->fabric, group->nr_nics == 1 ? "" : "s", group->speed_mbps ? ", " : "",
-		 group->speed_mbps ? format_speed(group->speed_mbps).text : "", group->nr_gpus,
-		 group->nr_gpus == 1 ? "" : "s");
+		 group->speed_mbps ?
+			 format_speed(group->speed_mbps, topo->groups[index].leader).text :
+			 "",
+		 group->nr_gpus, group->nr_gpus == 1 ? "" : "s");
 	write_rectangle(file, &(struct box){ x, y + 2, 14, 14 }, colours.strong, colours.strong,
 			false);
 	write_label(file, x + 20, y + 13, "", text, SIZE_MAX);

@@ -24,9 +24,8 @@ static void write_device(const struct topo_node *node, FILE *file)
 	if (node->alias[0])
 		fprintf(file, " = %s", node->alias);
 	if (node->kind == NODE_NIC)
-		fprintf(file, " (%s%s%s%s)", fabric_name(node->fabric), nic_speed(node) ? ", " : "",
-			nic_speed(node) && !node->port_mbps ? "PCIe " : "",
-			nic_speed(node) ? format_speed(nic_speed(node)).text : "");
+		fprintf(file, " (%s%s%s)", fabric_name(node->fabric), nic_speed(node) ? ", " : "",
+			nic_speed(node) ? format_speed(nic_speed(node), node).text : "");
 	if (node->verdict.group >= 0)
 		fprintf(file, ": group %d\n", node->verdict.group);
 	else
@@ -58,16 +57,17 @@ void write_tree(const struct shunt_topo *topo, FILE *file)
 
 static void write_groups(const struct shunt_topo *topo, FILE *file)
 {
-	fprintf(file, "%-5s  %-10s  %-13s  %4s  %s\n", "Group", "Fabric", "Speed", "GPUs", "NICs");
+	fprintf(file, "%-5s  %-10s  %-16s  %4s  %s\n", "Group", "Fabric", "Speed", "GPUs", "NICs");
 	for (int i = 0; i < topo->nr_groups; i++) {
 		const struct shunt_topo_group *group = &topo->groups[i].info;
 
-		fprintf(file, "%5d  %-10s  %-13s  %4u ", i, group->fabric,
-			format_speed(group->speed_mbps).text, group->nr_gpus);
+		fprintf(file, "%5d  %-10s  %-16s  %4u ", i, group->fabric,
+			format_speed(group->speed_mbps, topo->groups[i].leader).text,
+			group->nr_gpus);
 		for_each_nic(nic, topo)
 			if (nic->verdict.group == i)
 				fprintf(file, " %s", node_id(nic));
-		fputs(group->nr_gpus ? "\n" : " (for the CPUs near it)\n", file);
+		fputs(group->nr_gpus || !topo->nr_gpus ? "\n" : " (for the CPUs near it)\n", file);
 	}
 }
 

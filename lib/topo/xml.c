@@ -6,7 +6,6 @@
  * why it refuses a file, and some faults make hwloc abort. So the file is checked here, and written
  * again with only the elements and attributes that grouping needs.
  */
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,6 +21,7 @@
 #define MAX_ATTRIBUTES 64
 /* hwloc takes time in the square of an object's children. */
 #define MAX_CHILDREN 4096
+#define MAX_OS_INDEX 65535
 #define MAX_VALUE_LENGTH 4096
 
 struct tag {
@@ -39,7 +39,7 @@ struct scanner {
 	int depth;
 	struct element {
 		struct word name;
-		bool is_copied;
+		bool is_copied, is_thread;
 		int nr_children;
 	} open[TOPO_MAX_DEPTH];
 };
@@ -245,6 +245,14 @@ static bool has(const struct tag *tag, const char *name)
 	return *value_of(tag, name, text);
 }
 
+/* hwloc makes room for every number up to this one. */
+static bool has_small_index(const struct tag *tag)
+{
+	char text[MAX_VALUE_LENGTH];
+
+	return *value_of(tag, "os_index", text) && strtoul(text, NULL, 10) <= MAX_OS_INDEX;
+}
+
 static int check_object(const struct scanner *scanner, const struct tag *tag)
 {
 	char type[MAX_VALUE_LENGTH];
@@ -252,12 +260,19 @@ static int check_object(const struct scanner *scanner, const struct tag *tag)
 
 	if (!*value_of(tag, "type", type))
 		return fail_malformed(scanner, "an object with no type");
-	if (is_root && strcmp(type, "Machine") != 0 && strcmp(type, "System") != 0)
+	if (is_root &&
+	    !is_chosen(scanner->version > 1 ? "Machine" : "Machine,System,NUMANode", type))
 		return fail_malformed(scanner, "a first object that is not a Machine");
-	if ((is_root || has(tag, "nodeset")) && !has(tag, "cpuset"))
+	if (!has(tag, "cpuset") &&
+	    (has(tag, "nodeset") || !is_chosen("Bridge,PCIDev,OSDev,Misc", type)))
 		return fail_malformed(scanner, "an object with no cpuset");
+	if (has(tag, "cpuset") && scanner->open[scanner->depth - 1].is_thread &&
+	    strcmp(type, "Misc") != 0)
+		return fail_malformed(scanner, "CPUs within a PU");
 	if (scanner->version > 1 && has(tag, "cpuset") && !has(tag, "nodeset"))
 		return fail_malformed(scanner, "an object with no nodeset");
+	if (is_chosen("PU,NUMANode", type) && !has_small_index(tag))
+		return fail_malformed(scanner, "a PU or NUMA node with no fit os_index");
 	if (!strcmp(type, "PCIDev") && (!has(tag, "pci_busid") || !has(tag, "pci_type")))
 		return fail_malformed(scanner, "a PCI device with no pci_busid or no pci_type");
 	return 0;
@@ -319,6 +334,7 @@ static int open_element(struct scanner *scanner, const struct tag *tag)
 {
 	struct element *parent = scanner->depth ? &scanner->open[scanner->depth - 1] : NULL;
 	bool is_copied = !parent || (parent->is_copied && word_is(&tag->name, "object"));
+	char type[MAX_VALUE_LENGTH];
 	int error = 0;
 
 	if (scanner->depth == TOPO_MAX_DEPTH)
@@ -333,7 +349,11 @@ static int open_element(struct scanner *scanner, const struct tag *tag)
 	else if (parent->is_copied && scanner->depth > 1 && !parent->nr_children &&
 		 word_is(&tag->name, "info"))
 		copy_info(scanner, tag);
-	scanner->open[scanner->depth++] = (struct element){ tag->name, is_copied, 0 };
+	scanner->open[scanner->depth++] = (struct element){
+		.name = tag->name,
+		.is_copied = is_copied,
+		.is_thread = !strcasecmp(value_of(tag, "type", type), "PU"),
+	};
 	return error;
 }
 
