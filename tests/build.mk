@@ -3,7 +3,8 @@
 # tests/support and with the suite's other C files.
 
 CMOCKA_SUITES := util hca verbs memory transport rma tcp job ports1 tools observe
-CMOCKA_SUITES += $(if $(HAS_IBV),rdma) $(if $(BUILDS_MLX5),mlx5)
+CMOCKA_SUITES += $(if $(HAS_IBV),rdma)
+CMOCKA_SUITES += $(if $(HAS_HWLOC),topo) $(if $(BUILDS_MLX5),mlx5)
 SUPPORT_OBJECTS := $(call objects,$(wildcard tests/support/*.c))
 
 $(O)/obj/tests/%.o: SHUNT_CPPFLAGS += -Itests -Ilib
