@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "transport/observe.h"
 #include "transport/rendezvous.h"
 #include "transport/rma/flow.h"
 
@@ -61,6 +62,7 @@ static struct bounce_pool *create_pool(struct shunt_peer *peer)
 	}
 	if (registry_pin_apart(peer->worker->context, peer_device(peer), &buffer, &pool->mr)) {
 		snprintf(pool->why, sizeof(pool->why), "%s", shunt_last_error());
+		observe_fallback(peer, FALLBACK_UNREGISTERED, pool->why);
 		log_warn("puts and gets over %s will need their target's progress: %s",
 			 peer_device(peer)->info->name, pool->why);
 	}
