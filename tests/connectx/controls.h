@@ -56,14 +56,18 @@ struct connectx_controls {
 	bool expects_overrun;
 	/* Hold registrations and rings to RLIMIT_MEMLOCK. */
 	bool obeys_memlock;
+	/* As CONNECTX_GPU=peer. */
+	bool wants_peer_memory;
 
 	/* Counts for this process. */
 	uint64_t pinned_bytes, wqes, blueflame_copies_checked, scattered_cqes, rnr_naks;
-	uint64_t gpu_regions, gpu_copies, gpu_bytes_read, gpu_bytes_written;
+	uint64_t gpu_regions, gpu_bytes_read, gpu_bytes_written;
 	struct connectx_gpu_region last_gpu_region;
 	/* Threads that the model runs in this process now. */
 	unsigned int threads;
 
+	/* Waits until this process's device has looked at all that was rung before. */
+	void (*catch_up)(void);
 	void (*rings)(uint32_t qpn, struct connectx_rings *rings);
 	void (*complete)(uint32_t qpn, const struct connectx_cqe *cqe);
 	/* Raises an IBV_EVENT_* of the port or the device, in each of this process's contexts. */

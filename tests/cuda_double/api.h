@@ -69,6 +69,9 @@ struct cuda_double_controls {
 	int (*launch)(void *stream, void (*function)(void *arg), const void *arg, size_t bytes);
 	/* Says whether the GPUs are under MPS. Until then they are if CUDA_DOUBLE_MPS is 1. */
 	void (*set_mps)(bool under_mps);
+	/* Its copies then stand for a NIC's: they happen at once, even if paused, and are not
+	 * counted. */
+	void (*give_to_nic)(void *stream);
 };
 
 /* The stand-in for a dma-buf is a file of the range's length, which starts with a list of these. */

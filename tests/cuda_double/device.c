@@ -318,4 +318,5 @@ EXPORTED const struct cuda_double_controls cuda_double_controls = {
 	.flushes = count_flushes,
 	.launch = work_launch,
 	.set_mps = set_mps,
+	.give_to_nic = stream_give_to_nic,
 };

@@ -141,7 +141,7 @@ struct stream {
 	/* The first position that a thread waits for, or 0. */
 	uint64_t awaited;
 	pthread_cond_t woken;
-	bool has_thread, destroyed;
+	bool has_thread, destroyed, belongs_to_nic;
 	/* What it is being captured into. */
 	struct graph *capture;
 };
@@ -153,6 +153,7 @@ int enqueue(void *handle, struct op op);
 void streams_wait_all(void);
 void streams_pause(bool paused);
 void streams_fault(void);
+void stream_give_to_nic(void *stream);
 
 struct op *op_copy(const struct op *op);
 void op_free(struct op *op);

@@ -164,6 +164,11 @@ void streams_fault(void)
 	wake_and_unlock();
 }
 
+void stream_give_to_nic(void *stream)
+{
+	((struct stream *)stream)->belongs_to_nic = true;
+}
+
 int cuStreamCreateWithPriority(void **stream, unsigned int flags, int priority)
 {
 	ENTER(NEEDS_CONTEXT);

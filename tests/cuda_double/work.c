@@ -139,6 +139,10 @@ int cuMemcpyAsync(uint64_t to, uint64_t from, size_t length, void *stream)
 	if (!memory_reachable(context, to, length, false) ||
 	    !memory_reachable(context, from, length, false))
 		return CUDA_INVALID_VALUE;
+	if (find_stream(stream)->belongs_to_nic) {
+		memory_copy(to, from, length);
+		return 0;
+	}
 	WRITE_ONCE(copy_count, copy_count + 1);
 	return enqueue(stream,
 		       (struct op){ .kind = OP_COPY, .to = to, .from = from, .value = length });

@@ -19,7 +19,7 @@
 
 static int current_host, suite_hosts[2];
 static unsigned int own_turn;
-static bool has_begun;
+static bool has_begun, is_mixed;
 
 static bool write_text(const char *path, const char *text)
 {
@@ -146,6 +146,11 @@ int host_of_end(unsigned int nth)
 	return geteuid() ? ANY_HOST : suite_hosts[(own_turn + nth) % 2];
 }
 
+const char *plugin_of_end(unsigned int nth)
+{
+	return is_mixed ? (own_turn + nth) % 2 ? "mlx5" : "ibverbs" : NULL;
+}
+
 void hosts_place_child(unsigned int nth)
 {
 	own_turn += nth + 1;
@@ -156,6 +161,7 @@ __attribute__((constructor)) static void make_suite_hosts(void)
 {
 	const char *wanted = getenv("SHUNT_TEST_HOSTS");
 
+	is_mixed = !strcmp(getenv("SHUNT_TEST_MIXED") ?: "", "1");
 	if (!wanted || strcmp(wanted, "1") != 0)
 		return;
 	hosts_begin();

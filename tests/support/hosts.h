@@ -35,6 +35,8 @@ void host_await_interface(int host, const char *name, bool is_running);
 bool test_spans_hosts(void);
 /* The host of this process's `nth` open end. */
 int host_of_end(unsigned int nth);
+/* Likewise, with SHUNT_TEST_MIXED=1 the ends take ibverbs and mlx5 in turn. Otherwise NULL. */
+const char *plugin_of_end(unsigned int nth);
 /* For child_start(): moves a new process to the host after that of its `nth` elder sibling. */
 void hosts_place_child(unsigned int nth);
 

@@ -40,11 +40,16 @@ bool test_in_guest(void)
 	return switched_on("SHUNT_TEST_GUEST");
 }
 
+bool test_device_is_slow(void)
+{
+	return test_in_guest() || switched_on("SHUNT_TEST_SLOW_DEVICE");
+}
+
 size_t test_count(size_t usual, size_t full)
 {
 	size_t count = test_is_long() && !switched_on("SHUNT_TEST_USUAL_COUNTS") ? full : usual;
 
-	return test_in_guest() ? (count + 19) / 20 : count;
+	return test_device_is_slow() ? (count + 19) / 20 : count;
 }
 
 size_t test_size(size_t usual, size_t full)

@@ -21,8 +21,10 @@ extern "C" {
 /* SHUNT_TEST_LONG=1 asks for full counts and sizes; SHUNT_TEST_GUEST=1 tells of emulation. */
 bool test_is_long(void);
 bool test_in_guest(void);
+/* In a guest, or with SHUNT_TEST_SLOW_DEVICE=1, as on the model ConnectX. */
+bool test_device_is_slow(void);
 
-/* `usual`, or `full` in a long run without SHUNT_TEST_USUAL_COUNTS=1; a twentieth in a guest. */
+/* `usual`, or `full` in a long run without SHUNT_TEST_USUAL_COUNTS=1; a twentieth if slow. */
 size_t test_count(size_t usual, size_t full);
 
 /* `usual`, or `full` in a long run; in a guest at most 9 MiB, or 32 in a long run. */

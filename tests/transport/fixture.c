@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "connectx/controls.h"
 #include "transport/request.h"
 
 #define MAX_RANKS 64
@@ -35,10 +36,13 @@ void end_open(struct end *end, const struct shunt_context_attr *attr)
 
 void end_open_on(struct end *end, int host, const struct shunt_context_attr *attr)
 {
+	struct shunt_context_attr chosen = attr ? *attr : (struct shunt_context_attr){};
+
+	chosen.plugins = chosen.plugins ?: plugin_of_end(*nr_open_ends());
 	*end = (struct end){ .host = host };
 	++*nr_open_ends();
 	host_enter(host);
-	require(!shunt_context_create(attr, &end->context));
+	require(!shunt_context_create(chosen.plugins ? &chosen : attr, &end->context));
 	require(!shunt_worker_create(end->context, NULL, &end->worker));
 	require(!shunt_worker_address(end->worker, &end->address));
 }
@@ -104,7 +108,10 @@ bool pair_turn(struct pair *pair, uint64_t deadline)
 
 void let_the_device_work(void)
 {
-	test_sleep_us(test_in_guest() ? 500 : 10);
+	if (connectx())
+		connectx()->catch_up();
+	else
+		test_sleep_us(test_in_guest() ? 500 : 10);
 }
 
 void pair_settle(struct pair *pair)

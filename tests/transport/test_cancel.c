@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "connectx/controls.h"
 #include "transport/fixture.h"
 
 #define GUARD 0xc3
@@ -156,9 +157,8 @@ static void send_until_closed(int socket, void *arg)
 /* Returns whether the cancellation had to wait for the stopped sender. */
 static bool stop_and_cancel(struct end *end, pid_t sender, char *buffer, size_t length)
 {
-	/* A NIC takes time to finish the reads that it has been given, but no help from the peer.
-	 */
-	int patience_ms = device_reads() ? TEST_TIMEOUT_MS : 5;
+	/* A NIC needs time to finish its reads, but not the peer. The model's stops with that. */
+	int patience_ms = device_reads() && !connectx() ? TEST_TIMEOUT_MS : 5;
 	struct shunt_request *recv;
 	bool was_busy;
 	int result;
@@ -174,7 +174,7 @@ static bool stop_and_cancel(struct end *end, pid_t sender, char *buffer, size_t 
 	result = shunt_wait(&recv, patience_ms, NULL);
 	was_busy = result == -ETIMEDOUT;
 	if (was_busy) {
-		assert_error_names("finish writing the buffer");
+		assert_error_names(connectx() ? "the device to read" : "finish writing the buffer");
 		assert_ok(kill(sender, SIGCONT));
 		result = finish(recv);
 	}
@@ -198,7 +198,7 @@ static void nothing_lands_after_cancel_when_a_stopped_peer_resumes(void **state)
 			bool was_busy = stop_and_cancel(&end, sender.pid, buffer, stream.length);
 
 			/* Only memory that the sender maps can make a cancellation wait. */
-			assert_true(shared || !was_busy);
+			assert_true(shared || connectx() || !was_busy);
 			/* Its next message shows that it is past the last one. */
 			while (!shunt_tag_probe(end.worker, end.peer, 1, SHUNT_TAG_EXACT, NULL))
 				assert_ok(shunt_worker_wait(end.worker, TEST_TIMEOUT_MS));

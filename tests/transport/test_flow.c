@@ -35,7 +35,8 @@ static void flood(int socket, void *count)
 
 static void flood_is_held_back_while_other_peers_go_on(void **state)
 {
-	struct shunt_context_attr attr = { .unexpected_bytes = test_in_guest() ? TEST_MIB : 0 };
+	struct shunt_context_attr attr = { .unexpected_bytes =
+						   test_device_is_slow() ? TEST_MIB : 0 };
 	size_t count = test_count(500000, 10000000), limit = attr.unexpected_bytes ?: DEFAULT_LIMIT;
 	struct child sender = child_start(flood, &count);
 	struct shunt_request *send, *recv;
@@ -118,8 +119,8 @@ static double receive_in_reverse(size_t count, size_t length, bool post_all_firs
 static void reverse_order_finishes_in_near_linear_time(void **state)
 {
 	/* Between guests, each wait is a round trip. */
-	size_t in_guest = test_spans_hosts() ? 4000 : 20000;
-	size_t count = test_count(test_in_guest() ? in_guest : 100000, 100000);
+	size_t if_slow = test_spans_hosts() ? 4000 : 20000;
+	size_t count = test_count(test_device_is_slow() ? if_slow : 100000, 100000);
 
 	for (int variant = 0; variant < 4; variant++) {
 		/* 100,000 of the longer kinds are far more than the limit could hold. */

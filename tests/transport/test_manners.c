@@ -110,6 +110,10 @@ static void work_with_a_poisoned_environment(int socket, void *arg)
 
 static void environment_is_read_only_while_a_context_is_created(void **state)
 {
+	if (connectx()) {
+		print_message("libmlx5 itself reads the environment whenever it makes a queue\n");
+		skip();
+	}
 	run_in_child(work_with_a_poisoned_environment, NULL);
 }
 

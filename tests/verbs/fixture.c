@@ -117,13 +117,23 @@ struct shunt_qp *end_create_qp(struct end *end, const struct shunt_qp_attr *give
 	return qp;
 }
 
-static void end_open_on(struct end *end, int host, uint32_t device_flags)
+static void open_device(struct end *end, const char *plugin, uint32_t flags)
 {
-	struct shunt_device_attr attr = { .size = sizeof(attr), .flags = device_flags };
+	struct shunt_device_list_attr choice = { .size = sizeof(choice), .plugins = plugin };
+	struct shunt_device_attr attr = { .size = sizeof(attr), .flags = flags };
+	struct shunt_device_list *list = devices;
 
-	*end = (struct end){ .host = host };
-	host_enter(host);
-	require(!shunt_device_open(devices, tested->name, &attr, &end->device));
+	require(!plugin || !shunt_device_list_create(&choice, &list));
+	require(!shunt_device_open(list, tested->name, &attr, &end->device));
+	if (plugin)
+		shunt_device_list_destroy(list);
+}
+
+static void open_nth_end(struct end *end, unsigned int nth, uint32_t device_flags)
+{
+	*end = (struct end){ .host = host_of_end(nth) };
+	host_enter(end->host);
+	open_device(end, plugin_of_end(nth), device_flags);
 	require(!shunt_pd_create(end->device, &end->pd));
 	require(!shunt_cq_create(end->device, NULL, &end->send_cq));
 	require(!shunt_cq_create(end->device, NULL, &end->recv_cq));
@@ -133,7 +143,7 @@ static void end_open_on(struct end *end, int host, uint32_t device_flags)
 
 void end_open(struct end *end, uint32_t device_flags)
 {
-	end_open_on(end, host_of_end(0), device_flags);
+	open_nth_end(end, 0, device_flags);
 }
 
 void end_close(struct end *end)
@@ -185,7 +195,7 @@ int pair_setup(void **state)
 	static struct pair pair;
 
 	end_open(&pair.a, 0);
-	end_open_on(&pair.b, host_of_end(1), 0);
+	open_nth_end(&pair.b, 1, 0);
 	pair.a.peer = &pair.b;
 	pair.b.peer = &pair.a;
 	pair.a.remote = region_target(&pair.b.buffer, 0);

@@ -16,18 +16,18 @@ int context_open(void)
 {
 	int fd = memfd_create("connectx-uars", MFD_CLOEXEC), error;
 	struct context *context;
-	void *pages = MAP_FAILED;
+	void *pages;
 
 	if (fd < 0)
 		return -errno;
-	if (!ftruncate(fd, pages_bytes()))
-		pages = mmap(NULL, pages_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	pages = mmap(NULL, pages_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (pages == MAP_FAILED) {
 		error = -errno;
 		close(fd);
 		return error;
 	}
 	context = allocate(sizeof(*context));
+	context->fd = fd;
 	context->pages = pages;
 	for (int kind = 0; kind < KINDS; kind++)
 		list_init(&context->objects[kind]);

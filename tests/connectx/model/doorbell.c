@@ -6,6 +6,7 @@
  * A doorbell may be overwritten before that. So one that is seen also stands for any other queue
  * on its page whose record has moved. A record that moves with no doorbell at all is a fault.
  */
+#include <fcntl.h>
 #include <inttypes.h>
 
 #include "connectx/model/model.h"
@@ -18,13 +19,15 @@
 struct uar *uar_create(struct context *context)
 {
 	bool *unused = memchr(context->page_is_taken, false, MAX_UARS);
+	size_t page = getpagesize();
 	struct uar *uar;
 
-	if (!unused)
+	/* The file grows by what is used, since it counts against RLIMIT_FSIZE. */
+	if (!unused || posix_fallocate(context->fd, (unused - context->page_is_taken) * page, page))
 		return NULL;
 	*unused = true;
 	uar = object_create(context, KIND_UAR, sizeof(*uar));
-	uar->page = context->pages + (unused - context->page_is_taken) * getpagesize();
+	uar->page = context->pages + (unused - context->page_is_taken) * page;
 	memset(uar->page, 0, UAR_BYTES);
 	list_init(&uar->qps);
 	for (int i = 0; i < REGISTERS_PER_UAR; i++)

@@ -15,6 +15,7 @@
 
 static pthread_t engine;
 static bool must_stop;
+static unsigned int rounds;
 
 /* Whether it did anything. `wake` is lowered to when it next wants to. */
 static bool run_qp(struct qp *qp, uint64_t now, uint64_t *wake)
@@ -77,6 +78,7 @@ static void *run(void *unused)
 		tick_ns = ticks ? now : tick_ns;
 		if (run_once(now, ticks, &wake))
 			active_ns = now;
+		rounds++;
 		pthread_mutex_unlock(&model->lock);
 		nap = min_u64(max_u64((now - active_ns) / 8, SHORTEST_NAP_NS), LONGEST_NAP_NS);
 		wire_wait(min_u64(nap, wake - now));
@@ -113,4 +115,18 @@ void engine_stop(void)
 	pthread_join(engine, NULL);
 	pthread_mutex_lock(&model->lock);
 	connectx_controls.threads = 0;
+}
+
+void engine_catch_up(void)
+{
+	unsigned int first;
+
+	model_lock();
+	/* One round sends, and the next delivers and answers within this process. */
+	for (first = rounds; connectx_controls.threads && rounds - first < 2; model_lock()) {
+		wire_wake();
+		model_unlock();
+		usleep(1);
+	}
+	model_unlock();
 }

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "connectx/model/model.h"
-#include "memory/cuda_api.h"
+#include "cuda_double/api.h"
 
 #define MAX_GPUS 16
 /* A dma-buf is registered soon after it is made. */
@@ -27,6 +27,8 @@ struct dmabuf {
 };
 
 static struct cuda_driver driver;
+/* NULL with the real driver. */
+static const struct cuda_double_controls *double_controls;
 static bool has_driver;
 static struct gpu gpus[MAX_GPUS];
 
@@ -84,18 +86,17 @@ bool gpu_find_export(int fd, struct connectx_gpu_region *region)
 	return found;
 }
 
-#define FIND(name, suffix, parameters) driver.name = dlsym(library, #name #suffix);
+#define FIND(name, suffix, parameters) driver.name = find(library, #name #suffix);
 
-void *gpu_watch_symbol(void *library, const char *name, void *found)
+void *gpu_watch_symbol(void *library, const char *name, void *(*find)(void *, const char *))
 {
-	static __thread bool is_looking;
+	void *found = find(library, name);
 
-	if (!found || is_looking || strcmp(name, "cuMemGetHandleForAddressRange") != 0)
+	if (!found || strcmp(name, "cuMemGetHandleForAddressRange") != 0)
 		return found;
 	if (!load_acquire(&has_driver)) {
-		is_looking = true;
 		CUDA_FUNCTIONS(FIND)
-		is_looking = false;
+		double_controls = find(library, "cuda_double_controls");
 		store_release(&has_driver, true);
 	}
 	return export_and_note;
@@ -130,6 +131,8 @@ static struct gpu *open_gpu(int ordinal)
 	mode = enter(gpu);
 	MUST(cuCtxGetStreamPriorityRange(&least, &greatest));
 	MUST(cuStreamCreateWithPriority(&gpu->stream, CUDA_STREAM_NON_BLOCKING, greatest));
+	if (double_controls)
+		double_controls->give_to_nic(gpu->stream);
 	MUST(cuMemHostAlloc(&gpu->bounce, PACKET_BYTES, 0));
 	leave(mode);
 	return gpu;
@@ -197,7 +200,6 @@ static void copy(const struct mr *mr, uint64_t at, size_t length, bool to_gpu)
 	}
 	must(result, "copy");
 	leave(mode);
-	connectx_controls.gpu_copies++;
 }
 
 void gpu_read(const struct mr *mr, uint64_t at, void *to, size_t length)

@@ -88,6 +88,9 @@ static int examine(uint64_t at, uint64_t length, bool writes)
 	bool can_populate = !madvise(start, 0, MADV_POPULATE_READ);
 	enum gpu_memory memory;
 
+	/* Under the test double of the CUDA driver, the CPU may reach the GPU's memory too. */
+	if (connectx_controls.wants_peer_memory && gpu_classify(at) == CUDA_ON_GPU)
+		can_populate = false;
 	if (can_populate &&
 	    !madvise(start, bytes, writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
 		return false;
@@ -95,7 +98,7 @@ static int examine(uint64_t at, uint64_t length, bool writes)
 	if (memory != gpu_classify(at + length - 1))
 		return -EFAULT;
 	if (memory == CUDA_ON_GPU)
-		return settings.takes_peer_memory ? true : -EFAULT;
+		return connectx_controls.wants_peer_memory ? true : -EFAULT;
 	if (memory == CUDA_ON_HOST || (!can_populate && !msync(start, bytes, MS_ASYNC)))
 		return false;
 	return -EFAULT;
@@ -131,7 +134,7 @@ int reg_dmabuf_mr(struct context *context, uint32_t pd_handle, int fd, uint32_t 
 	struct object *pd = object_find(context, KIND_PD, pd_handle);
 	int error = check_request(pd, region->offset, region->length, region->iova, access);
 
-	if (!settings.takes_dmabufs)
+	if (!settings.takes_gpu_memory || connectx_controls.wants_peer_memory)
 		return -EOPNOTSUPP;
 	if (error)
 		return error;

@@ -81,6 +81,7 @@ struct context {
 	struct list_head link, objects[KINDS], channels;
 	struct channel *events;
 	/* The UAR pages: our mapping of the memfd that stands for the device's node. */
+	int fd;
 	uint8_t *pages;
 	bool page_is_taken[MAX_UARS];
 	/* A CQ's doorbell that did not match its record; only a later one can excuse it. */
@@ -249,7 +250,7 @@ struct model {
 };
 
 struct settings {
-	bool is_ethernet, takes_dmabufs, takes_peer_memory;
+	bool is_ethernet, takes_gpu_memory;
 };
 
 extern struct model *model;
@@ -364,8 +365,8 @@ enum gpu_memory {
 	CUDA_ON_GPU
 };
 
-/* Given what dlsym() found, returns what its caller shall have. */
-void *gpu_watch_symbol(void *library, const char *name, void *found);
+/* Does dlsym()'s work, with `find`. */
+void *gpu_watch_symbol(void *library, const char *name, void *(*find)(void *, const char *));
 void gpu_prepare(void);
 enum gpu_memory gpu_classify(uint64_t at);
 bool gpu_find_export(int fd, struct connectx_gpu_region *region);
@@ -444,5 +445,7 @@ bool wire_receive(void);
 int engine_start(void);
 /* Drops `lock` while it waits. */
 void engine_stop(void);
+/* Without the locks. */
+void engine_catch_up(void);
 
 #endif

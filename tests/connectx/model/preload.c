@@ -129,7 +129,7 @@ EXPORTED void *dlsym(void *library, const char *name)
 		WRITE_ONCE(next, dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34"));
 	if (library == RTLD_NEXT || library == RTLD_DEFAULT)
 		return READ_ONCE(next)(library, name);
-	return gpu_watch_symbol(library, name, READ_ONCE(next)(library, name));
+	return gpu_watch_symbol(library, name, READ_ONCE(next));
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -145,7 +145,7 @@ static void choose_sysfs(void)
 
 	if (!dladdr(&settings, &own) || !realpath(own.dli_fname, path))
 		fault("cannot find the model's own file");
-	snprintf(strrchr(path, '/'), 16, settings.takes_peer_memory ? "/sys-peer" : "/sys");
+	snprintf(strrchr(path, '/'), 16, settings.takes_gpu_memory ? "/sys-gpu" : "/sys");
 	setenv("SYSFS_PATH", path, 1);
 }
 
@@ -156,8 +156,8 @@ __attribute__((constructor)) static void start(void)
 	int way = read_choice("CONNECTX_GPU", ways);
 
 	settings.is_ethernet = read_choice("CONNECTX_LINK", links);
-	settings.takes_dmabufs = way == 0;
-	settings.takes_peer_memory = way == 1;
+	settings.takes_gpu_memory = way != 2;
+	connectx_controls.wants_peer_memory = way == 1;
 	choose_sysfs();
 	start_afresh();
 	pthread_atfork(forks_hold, forks_release, start_child);
@@ -217,6 +217,7 @@ static void raise_for_test(int event)
 }
 
 struct connectx_controls connectx_controls = {
+	.catch_up = engine_catch_up,
 	.rings = show_rings,
 	.complete = inject,
 	.raise = raise_for_test,
