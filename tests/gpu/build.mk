@@ -45,6 +45,20 @@ rerun_gpu_rma_tcp = SHUNT_PLUGINS=tcp $(GPU_ON_ANY_PLUGIN)
 rerun_gpu_rma_fakenic = $(ON_FAKENIC) $(GPU_ON_ANY_PLUGIN)
 $(GPU_ON_ANY_PLUGIN): | $(FAKENIC)
 
+ifneq ($(BUILDS_MLX5),)
+$(O)/tests/gpu-connectx: $(O)/obj/tests/gpu/test_connectx.o $(GPU_SUPPORT) $(GPU_PAIR) \
+		$(LIBSHUNT) | $(CUDA_DOUBLE) $$(CONNECTX)
+	$(call quiet,LINK) $(LINK) $(filter %.o,$^) $(LINK_CONNECTX) $(LINK_LIBSHUNT) -ldl -o $@
+
+# check-gpu runs these over the model ConnectX, with both plug-ins; so does check-long, on the double.
+GPU_ON_CONNECTX += $(O)/tests/gpu-connectx
+# Only check-long runs these over it.
+GPU_ON_CONNECTX_IF_LONG := $(patsubst %,$(O)/tests/gpu-%,am batch transfers rma ordering)
+TESTS += $(O)/tests/gpu-connectx
+tests: $(O)/tests/gpu-connectx
+gpu-tests: $$(GPU_ON_CONNECTX) $$(CONNECTX)
+endif
+
 TESTS += $(GPU_TESTS)
 tests: $(GPU_TESTS)
 
@@ -54,4 +68,4 @@ gpu-tests: $(O)/examples/kv_cache $(GPU_TESTS) $(NVCC_TESTS) \
 	$(if $(HAVE_NVCC),,@echo "No $(NVCC): left out the kernel tests and the cuda.h check.")
 
 check-gpu: gpu-tests
-	@tests/gpu/run $(O) $(GPU_SCRIPTS) $(NVCC_TESTS) $(GPU_TESTS)
+	@tests/gpu/run $(O) $(GPU_ON_CONNECTX:%=connectx:%) $(GPU_SCRIPTS) $(NVCC_TESTS) $(GPU_TESTS)

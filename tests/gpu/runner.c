@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "connectx/controls.h"
 #include "gpu/driver.h"
 #include "support/hosts.h"
 #include "transport/pins.h"
@@ -38,7 +39,7 @@ static void choose_network(void)
 		fakenic_choose();
 	else if (gpu_test_network[0])
 		require(!setenv("SHUNT_PLUGINS", gpu_test_network, 1) &&
-			!setenv("SHUNT_NICS", "lo", 1));
+			!setenv("SHUNT_NICS", connectx() ? CONNECTX_DEVICE ",lo" : "lo", 1));
 }
 
 static void run_rank(int socket, void *arg)
@@ -48,6 +49,7 @@ static void run_rank(int socket, void *arg)
 	alarm(TEST_TIMEOUT_MS / 1000);
 	close(job->ends[!job->rank]);
 	require(driver_load());
+	require(!connectx() || !setenv("SHUNT_RDMA", "fallback=0", 0));
 	choose_network();
 	job->test->body(job->rank, job->ends[job->rank]);
 #ifdef __SANITIZE_ADDRESS__
@@ -146,6 +148,31 @@ static void run_and_report(struct tally *tally, const struct gpu_test *test, con
 		printf(" (%llu ms)\n", (unsigned long long)(test_now_ms() - start));
 }
 
+/* With the model preloaded: the tests for networks or, in a program that marks none, all. */
+static void run_on_connectx(struct tally *tally, const struct gpu_test *tests, size_t count)
+{
+	static const char *const plugins[] = { "ibverbs", "mlx5" };
+	unsigned int wanted = 0;
+
+	for (size_t i = 0; i < count; i++)
+		wanted |= tests[i].flags & TEST_ON_NETWORKS;
+	for (size_t i = 0; i < count; i++)
+		for (size_t j = 0; j < 2 && (tests[i].flags & wanted) == wanted; j++)
+			run_and_report(tally, &tests[i], plugins[j]);
+}
+
+static void run_on_host(struct tally *tally, const struct gpu_test *tests, size_t count)
+{
+	for (const struct gpu_test *test = tests; test < tests + count; test++) {
+		run_and_report(tally, test, "");
+		if (!(test->flags & TEST_ON_NETWORKS))
+			continue;
+		run_and_report(tally, test, "tcp");
+		if (!driver_is_real && !(test->flags & TEST_REAL_ONLY))
+			run_and_report(tally, test, "fakenic");
+	}
+}
+
 int gpu_tests_run(const struct gpu_test *tests, size_t count, int argc, char **argv)
 {
 	struct tally tally = { .state = GPU_READY };
@@ -161,14 +188,7 @@ int gpu_tests_run(const struct gpu_test *tests, size_t count, int argc, char **a
 	} else {
 		unsetenv("CUDA_VISIBLE_DEVICES");
 	}
-	for (const struct gpu_test *test = tests; test < tests + count; test++) {
-		run_and_report(&tally, test, "");
-		if (!(test->flags & TEST_ON_NETWORKS))
-			continue;
-		run_and_report(&tally, test, "tcp");
-		if (!driver_is_real && !(test->flags & TEST_REAL_ONLY))
-			run_and_report(&tally, test, "fakenic");
-	}
+	(connectx() ? run_on_connectx : run_on_host)(&tally, tests, count);
 	printf("1..%d\n", tally.number);
 	return tally.failures || !tally.number;
 }

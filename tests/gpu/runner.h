@@ -42,7 +42,10 @@ struct gpu_test {
 #define GPU_TEST(body, flags) { #body, body, flags }
 /* clang-format on */
 
-/* Arguments: [--real] [PATTERN]. */
+/*
+ * Arguments: [--real] [PATTERN]. With the model ConnectX loaded, tests run only as NAME@ibverbs and
+ * NAME@mlx5: those that are TEST_ON_NETWORKS, or all if none is.
+ */
 int gpu_tests_run(const struct gpu_test *tests, size_t count, int argc, char **argv);
 
 #define require_error(call, error, words) \

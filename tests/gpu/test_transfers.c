@@ -9,7 +9,9 @@
 /* For a long message with a GPU at one end at least. */
 static enum shunt_protocol expected_protocol(enum buffer_kind from, enum buffer_kind to)
 {
-	if (!strcmp(gpu_test_network, "fakenic") && kind_registrable(from) && kind_registrable(to))
+	bool is_nic = gpu_test_network[0] && strcmp(gpu_test_network, "tcp") != 0;
+
+	if (is_nic && kind_registrable(from) && kind_registrable(to))
 		return SHUNT_PROTOCOL_READ;
 	if (gpu_test_network[0] || !kind_on_gpu(from) || !kind_on_gpu(to))
 		return SHUNT_PROTOCOL_HOST_STAGED;
