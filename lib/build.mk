@@ -8,7 +8,7 @@ RING_SOURCES := $(wildcard lib/hca/common/ring*.c)
 # Only its headers are needed: the library is found at run time.
 HAS_HWLOC := $(shell echo 'int probe = HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST;' | \
 	$(CC) $(CPPFLAGS) -include hwloc.h -fsyntax-only -xc - 2>/dev/null && echo 1)
-LIB_FOLDERS := util link broker memory verbs topo transport transport/rma job
+LIB_FOLDERS := util link broker memory verbs topo transport transport/bond transport/rma job
 LIB_SOURCES := $(filter-out lib/topo/$(if $(HAS_HWLOC),no_)hwloc.c, \
 	$(wildcard $(LIB_FOLDERS:%=lib/%/*.c))) \
 	$(filter-out $(RING_SOURCES),$(wildcard lib/hca/common/*.c))

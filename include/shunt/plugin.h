@@ -84,6 +84,8 @@ struct shunt_interface {
 	/* IPv4 first. A link-local IPv6 address is never among them. */
 	uint32_t nr_ips;
 	struct shunt_ip ips[SHUNT_INTERFACE_IPS];
+	/* How many leading bits of each, out of 128, are its subnet's. */
+	uint8_t prefix_bits[SHUNT_INTERFACE_IPS];
 };
 
 /*
@@ -104,6 +106,12 @@ struct shunt_inet_ops {
 	int (*accept)(const struct shunt_net_settings *settings, int listener);
 	/* Returns `text`. */
 	const char *(*format)(const struct shunt_ip *ip, char text[SHUNT_IP_TEXT_BYTES]);
+	/* As `dial`, but its packets leave and come by that interface only, whatever the routes
+	 * say. */
+	int (*dial_through)(const struct shunt_net_settings *settings, const char *interface,
+			    const struct shunt_ip *from, const struct shunt_ip *to, uint16_t port);
+	/* The same for a listener, and all that it accepts. */
+	void (*confine)(int listener, const char *interface);
 };
 
 struct shunt_services {
@@ -302,6 +310,19 @@ struct shunt_message_ops {
 	uint32_t (*commit_with_tail)(struct shunt_hca_qp *qp, uint32_t length, const void *tail,
 				     uint32_t tail_length);
 	int (*take_tail)(struct shunt_hca_qp *qp, void *to, uint32_t length);
+
+	/* The rest serve QPs that are one of several rails to a peer, and each may be NULL. */
+
+	/* As `qp_create`, if a QP of that might send through another device than its own. */
+	int (*rail_create)(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd,
+			   struct shunt_hca_qp **qp);
+	/*
+	 * For how many nanoseconds the peer's device has owed an acknowledgement, whatever its
+	 * process does; negative if all has been acknowledged. It counts from an earlier call.
+	 */
+	int64_t (*qp_silence)(struct shunt_hca_qp *qp);
+	/* Precedes `qp_destroy` if what has yet to be delivered should be dropped. */
+	void (*qp_abort)(struct shunt_hca_qp *qp);
 };
 
 /* struct shunt_qp_attr, with the plug-in's own objects. Only `srq` may be NULL. */

@@ -10,7 +10,7 @@
 #ifndef SHUNT_SHUNT_H
 #define SHUNT_SHUNT_H
 
-#include <shunt/base.h>
+#include <shunt/rail.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -287,10 +287,15 @@ struct shunt_path {
 	uint32_t protocol;
 	/* enum shunt_memory_kind */
 	uint32_t memory;
+	/* How many it would be split over. */
 	uint32_t rails;
 	char plugin[SHUNT_NAME_MAX];
+	/* That of the rail which carries short messages. */
 	char device[SHUNT_NAME_MAX];
 	char why[256];
+	/* All the peer's rails, whatever their state. */
+	uint64_t nr_listed;
+	struct shunt_rail listed[SHUNT_MAX_RAILS];
 };
 
 /*

@@ -8,7 +8,7 @@
 #ifndef SHUNT_STAT_H
 #define SHUNT_STAT_H
 
-#include <shunt/base.h>
+#include <shunt/rail.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -76,6 +76,9 @@ struct shunt_stat_peer {
 	char plugin[SHUNT_NAME_MAX], device[SHUNT_NAME_MAX];
 	/* Why it is gone, or why no better device reaches it. */
 	char why[SHUNT_STAT_TEXT_BYTES];
+	/* None unless it may have several. */
+	uint64_t nr_rails;
+	struct shunt_rail rails[SHUNT_MAX_RAILS];
 };
 
 /* The operations of one kind that have succeeded with one peer by one protocol. */

@@ -2,6 +2,7 @@
 /* Dialling a listener over TCP. */
 #include "link/dial.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,6 +52,7 @@ struct dial {
 	int error;
 	char reasons[ERROR_TEXT_BYTES];
 	uint16_t port, nr_attempts;
+	bool was_refused;
 	struct attempt attempts[];
 };
 
@@ -83,6 +85,7 @@ static void give_up(struct attempt *attempt, int error, const char *why)
 
 	snprintf(dial->reasons + used, sizeof(dial->reasons) - used, "%s%s: %s", used ? "; " : "",
 		 ip_format(&attempt->result.ip, text), why ?: error_describe(error));
+	dial->was_refused |= error == -ECONNREFUSED || error == -ENXIO;
 	if (dial->error != -EACCES && dial->error != -EMFILE)
 		dial->error = error == -ETIMEDOUT ? -EHOSTUNREACH : error;
 	close_attempt(attempt);
@@ -119,6 +122,7 @@ static void finish(struct dial *dial, struct attempt *winner)
 	dial_done_fn *done = dial->done;
 	void *arg = dial->arg;
 
+	result.was_refused = dial->was_refused;
 	if (winner) {
 		poller_remove(dial->poller, result.fd);
 		winner->state = ATTEMPT_FAILED;
@@ -265,6 +269,25 @@ static void attempt_is_ready(struct poller_watch *watch)
 	choose(attempt->dial, true);
 }
 
+bool dial_has_connected(const struct dial *dial)
+{
+	for (int i = 0; i < dial->nr_attempts; i++) {
+		const struct attempt *attempt = &dial->attempts[i];
+
+		/* This process may have been away since its connection was made. */
+		if (attempt->state > ATTEMPT_CONNECTING ||
+		    (attempt->state == ATTEMPT_CONNECTING &&
+		     poll(&(struct pollfd){ attempt->result.fd, POLLOUT, 0 }, 1, 0) > 0))
+			return true;
+	}
+	return false;
+}
+
+bool dial_was_refused(const struct dial *dial)
+{
+	return dial->was_refused;
+}
+
 int dial_start(struct poller *poller, const struct shunt_net_settings *settings,
 	       const struct link_address *to, uint64_t from_id, dial_done_fn *done, void *arg,
 	       struct dial **started)
@@ -276,7 +299,8 @@ int dial_start(struct poller *poller, const struct shunt_net_settings *settings,
 	if (!dial)
 		return fail(-ENOMEM, "no memory to dial a peer");
 	*dial = (struct dial){ poller, settings,      done, arg,      { grace_is_over },
-			       -1,     -EHOSTUNREACH, "",   to->port, to->nr_ips };
+			       -1,     -EHOSTUNREACH, "",   to->port, to->nr_ips,
+			       false };
 	for (int i = 0; i < to->nr_ips; i++) {
 		struct attempt *attempt = &dial->attempts[i];
 

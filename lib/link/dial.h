@@ -11,6 +11,8 @@ struct dial;
 struct dial_result {
 	/* A socket that has been proved both ways, or an error, with the thread's error text. */
 	int fd;
+	/* As dial_was_refused(). */
+	bool was_refused;
 	struct shunt_ip ip;
 	/* What a look-up has found. */
 	uint8_t address[LINK_ADDRESS_BYTES];
@@ -23,6 +25,10 @@ typedef void dial_done_fn(void *arg, const struct dial_result *result);
 int dial_start(struct poller *poller, const struct shunt_net_settings *settings,
 	       const struct link_address *to, uint64_t from_id, dial_done_fn *done, void *arg,
 	       struct dial **started);
+/* Whether some host has taken the connection, so that only its process is waited for. */
+bool dial_has_connected(const struct dial *dial);
+/* Whether some host has answered that this listener is not there. */
+bool dial_was_refused(const struct dial *dial);
 /* Ignores NULL. */
 void dial_cancel(struct dial *dial);
 

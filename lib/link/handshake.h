@@ -22,6 +22,12 @@
 /* In place of a listener's id. */
 #define LOOKUP_ID 0
 
+/* In place of it too, for a link that replaces another, and has that connection's secret. */
+static inline uint64_t relink_id(uint64_t id)
+{
+	return ~id;
+}
+
 struct greeting {
 	char magic[8];
 	uint32_t version;

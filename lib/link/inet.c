@@ -151,8 +151,15 @@ int inet_listen_on_each(const struct shunt_net_settings *settings, const struct 
 	return first && error == -EADDRINUSE ? fail_for_want_of_a_port(settings) : error;
 }
 
-int inet_dial(const struct shunt_net_settings *settings, const struct shunt_ip *from,
-	      const struct shunt_ip *to, uint16_t port)
+/* Before Linux 5.7 this takes CAP_NET_RAW; the routes then decide. */
+static void confine(int fd, const char *interface)
+{
+	if (setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface)))
+		log_info("cannot keep a socket to %s: %s", interface, error_describe(-errno));
+}
+
+static int dial_through(const struct shunt_net_settings *settings, const char *interface,
+			const struct shunt_ip *from, const struct shunt_ip *to, uint16_t port)
 {
 	union socket_address address;
 	char text[SHUNT_IP_TEXT_BYTES];
@@ -161,6 +168,8 @@ int inet_dial(const struct shunt_net_settings *settings, const struct shunt_ip *
 	if (fd < 0)
 		return fd;
 	set_habits(settings, fd);
+	if (interface)
+		confine(fd, interface);
 	if (from)
 		set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
 	if ((!from || !bind(fd, &address.any, socket_address(from, 0, &address))) &&
@@ -170,6 +179,12 @@ int inet_dial(const struct shunt_net_settings *settings, const struct shunt_ip *
 	error = fail_errno("cannot connect to port %u of %s", port, ip_format(to, text));
 	fd_close(fd);
 	return error;
+}
+
+int inet_dial(const struct shunt_net_settings *settings, const struct shunt_ip *from,
+	      const struct shunt_ip *to, uint16_t port)
+{
+	return dial_through(settings, NULL, from, to, port);
 }
 
 int inet_accept(const struct shunt_net_settings *settings, int listener)
@@ -222,4 +237,6 @@ const struct shunt_inet_ops inet_ops = {
 	.dial = inet_dial,
 	.accept = inet_accept,
 	.format = ip_format,
+	.dial_through = dial_through,
+	.confine = confine,
 };

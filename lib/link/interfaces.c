@@ -4,10 +4,14 @@
 #include <ifaddrs.h>
 #include <limits.h>
 #include <net/if.h>
+#include <netinet/ether.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 #include "link/inet.h"
+#include "util/fork.h"
+#include "util/ip.h"
 #include "util/log.h"
 #include "util/words.h"
 
@@ -82,14 +86,40 @@ static bool is_usable(const struct shunt_net_settings *settings, const struct if
 	return is_chosen(settings->nics, name) || is_chosen(settings->nics, ip_format(ip, text));
 }
 
+/* In a network namespace that has not mounted its own, sysfs tells of another's interfaces. */
+static bool sysfs_has_a_namesake(const char *name)
+{
+	char path[PATH_MAX], text[32] = "";
+	struct ifreq request = {};
+	struct ether_addr told;
+	bool differs;
+	FILE *file;
+	int fd;
+
+	snprintf(path, sizeof(path), "/sys/class/net/%s/address", name);
+	file = fopen(path, "re");
+	if (!file)
+		return false;
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%.*s", IFNAMSIZ - 1, name);
+	fd = fd_open(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+	differs = fgets(text, sizeof(text), file) && ether_aton_r(text, &told) &&
+		  !ioctl(fd, SIOCGIFHWADDR, &request) &&
+		  memcmp(request.ifr_hwaddr.sa_data, &told, sizeof(told)) != 0;
+	fd_close(fd);
+	fclose(file);
+	return differs;
+}
+
 /* What sysfs does not tell stays empty. */
 static void describe_hardware(struct shunt_interface *interface)
 {
 	char path[PATH_MAX], target[PATH_MAX], text[32] = "";
 	FILE *file;
 
+	if (interface->is_loopback || sysfs_has_a_namesake(interface->name))
+		return;
 	snprintf(path, sizeof(path), "/sys/class/net/%s/speed", interface->name);
-	file = interface->is_loopback ? NULL : fopen(path, "re");
+	file = fopen(path, "re");
 	if (file) {
 		if (fgets(text, sizeof(text), file) && text[0] != '-')
 			interface->speed_mbps = strtoul(text, NULL, 10);
@@ -104,11 +134,26 @@ static void describe_hardware(struct shunt_interface *interface)
 			snprintf(interface->bus_id, sizeof(interface->bus_id), "%.12s", part + 1);
 }
 
-static void add_ip(struct shunt_interface *interface, const struct shunt_ip *ip)
+static uint8_t prefix_bits_of(const struct ifaddrs *entry)
+{
+	struct shunt_ip mask, ones;
+
+	memset(&ones, 0xff, sizeof(ones));
+	if (!ip_from_socket_address(entry->ifa_netmask, &mask, NULL))
+		return 8 * sizeof(mask);
+	if (entry->ifa_netmask->sa_family == AF_INET)
+		memset(&mask, 0xff, V4_OFFSET);
+	return ip_common_bits(&mask, &ones);
+}
+
+static void add_ip(struct shunt_interface *interface, const struct shunt_ip *ip,
+		   uint8_t prefix_bits)
 {
 	/* Many IPv4 addresses must leave room for one of IPv6. */
-	if (interface->nr_ips < SHUNT_INTERFACE_IPS - (uint32_t)ip_is_v4(ip))
-		interface->ips[interface->nr_ips++] = *ip;
+	if (interface->nr_ips >= SHUNT_INTERFACE_IPS - (uint32_t)ip_is_v4(ip))
+		return;
+	interface->prefix_bits[interface->nr_ips] = prefix_bits;
+	interface->ips[interface->nr_ips++] = *ip;
 }
 
 /* Adds the addresses of one family on loopback, or on the others. Returns the new count. */
@@ -134,7 +179,7 @@ static int add_entries(const struct shunt_net_settings *settings, const struct i
 			describe_hardware(&found);
 			interfaces[count++] = found;
 		}
-		add_ip(&interfaces[at], &ip);
+		add_ip(&interfaces[at], &ip, prefix_bits_of(entry));
 	}
 	return count;
 }

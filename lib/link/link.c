@@ -2,10 +2,12 @@
 /* One end of a control link. */
 #include "link/link.h"
 
+#include <linux/sockios.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "link/handshake.h"
@@ -152,6 +154,13 @@ int link_recv(struct link *link, void *packet, size_t length, int *fd)
 		fd_close(fds[i]);
 	*fd = fds[0];
 	return got;
+}
+
+bool link_has_unacknowledged(const struct link *link)
+{
+	int queued;
+
+	return !ioctl(link->fd, SIOCOUTQ, &queued) && queued;
 }
 
 const char *link_name_peer(const struct link *link, char name[LINK_NAME_BYTES])

@@ -9,7 +9,7 @@
 #include "link/address.h"
 #include "link/poller.h"
 
-#define LINK_MAX_PACKET 1024
+#define LINK_MAX_PACKET 2048
 
 struct link {
 	struct poller_watch watch;
@@ -42,6 +42,9 @@ int link_send(struct link *link, const void *packet, size_t length, int fd);
  * `*fd`, which is -1 if none came.
  */
 int link_recv(struct link *link, void *packet, size_t length, int *fd);
+
+/* Whether the host at the other end of a link over TCP has yet to acknowledge a packet. */
+bool link_has_unacknowledged(const struct link *link);
 
 /* Says who is at the other end, as in "the peer in process 17". */
 #define LINK_NAME_BYTES 80

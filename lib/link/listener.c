@@ -98,7 +98,10 @@ static void admit(struct stranger *stranger)
 	struct listener *listener = stranger->door->listener;
 	uint64_t from_id = stranger->handshake.greeting.from_id;
 
-	listener->greeted(listener, release(stranger), from_id);
+	if (stranger->handshake.greeting.to_id == listener->address.id)
+		listener->greeted(listener, release(stranger), from_id);
+	else
+		listener->relinked(listener, release(stranger), from_id);
 }
 
 static void answer_lookup(struct stranger *stranger)
@@ -138,12 +141,12 @@ static void hear_proof(struct stranger *stranger)
 		admit(stranger);
 }
 
-static void challenge(struct stranger *stranger)
+static void challenge(struct stranger *stranger, const uint8_t *secret)
 {
 	struct handshake *handshake = &stranger->handshake;
 	int error = random_bytes(handshake->challenge.nonce, LINK_SECRET_BYTES);
 
-	memcpy(handshake->secret, stranger->door->secret, LINK_SECRET_BYTES);
+	memcpy(handshake->secret, secret, LINK_SECRET_BYTES);
 	handshake->challenge.proof = handshake_proof(handshake, LISTENER_PROVES);
 	if (error || stream_write(stranger->fd, &handshake->challenge, sizeof(struct challenge))) {
 		fd_close(release(stranger));
@@ -177,12 +180,23 @@ static int read_greeting(struct stranger *stranger)
 	return result;
 }
 
+static const uint8_t *find_relink_secret(const struct door *door, const struct greeting *greeting)
+{
+	struct listener *listener = door->listener;
+
+	if (door->kind != DOOR_TCP || !listener->relink_secret ||
+	    greeting->to_id != relink_id(listener->address.id))
+		return NULL;
+	return listener->relink_secret(listener, greeting->from_id);
+}
+
 static void hear_stranger(struct poller_watch *watch)
 {
 	struct stranger *stranger = container_of(watch, struct stranger, watch);
 	const struct greeting *greeting = &stranger->handshake.greeting;
 	const struct door *door = stranger->door;
 	uint64_t own_id = door->kind == DOOR_LOOKUP ? LOOKUP_ID : door->listener->address.id;
+	const uint8_t *secret;
 	int error;
 
 	if (stranger->is_challenged) {
@@ -196,10 +210,12 @@ static void hear_stranger(struct poller_watch *watch)
 		reject(stranger, "it did not begin with Shunt's greeting");
 	else if (greeting->version != LINK_VERSION)
 		reject(stranger, "it speaks another wire version");
+	else if ((secret = find_relink_secret(door, greeting)))
+		challenge(stranger, secret);
 	else if (greeting->to_id != own_id)
 		reject(stranger, "it is meant for another worker");
 	else if (is_tcp(door))
-		challenge(stranger);
+		challenge(stranger, door->secret);
 	else if (!secrets_equal(greeting->bytes, door->secret, LINK_SECRET_BYTES))
 		reject(stranger, "it does not know the secret");
 	else

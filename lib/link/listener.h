@@ -26,6 +26,10 @@ struct listener {
 	uint64_t rejected;
 	/* Takes the socket of one who knows the secret. */
 	void (*greeted)(struct listener *listener, int fd, uint64_t from_id);
+	/* Both may be NULL. For those who name relink_id(): their secret or NULL, and their socket.
+	 */
+	const uint8_t *(*relink_secret)(struct listener *listener, uint64_t from_id);
+	void (*relinked)(struct listener *listener, int fd, uint64_t from_id);
 };
 
 /* Listens on Unix sockets. listener_close() undoes it, even if it fails. */

@@ -103,7 +103,7 @@ int am_take_short(struct shunt_peer *peer, const struct wire_am *message, uint32
 	struct wire_am fixed = { .id = READ_ONCE(message->id),
 				 .header_length = READ_ONCE(message->header_length) };
 	uint64_t body[AM_SHORT_BYTES / sizeof(uint64_t)];
-	struct rail *rail = &peer->rails[0];
+	struct rail *rail = &peer->rail;
 
 	length -= sizeof(fixed);
 	if (unlikely(peer->ending == -EPROTO) || check_eager(peer, &fixed, length))

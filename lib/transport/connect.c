@@ -14,6 +14,7 @@
 
 #include "link/dial.h"
 #include "transport/regions.h"
+#include "transport/relink.h"
 #include "transport/rma/rma.h"
 #include "transport/threads.h"
 #include "transport/wiring.h"
@@ -68,7 +69,7 @@ static void dialled(void *arg, const struct dial_result *result)
 	int error = result->fd < 0 ? result->fd : link_adopt(&peer->link, result->fd);
 
 	peer->dial = NULL;
-	error = error ?: wiring_say_hello(peer);
+	error = error ?: relink_introduce(peer) ?: wiring_say_hello(peer);
 	if (error)
 		peer_end(peer, error);
 }
@@ -81,33 +82,38 @@ static bool may_send_from(const struct shunt_context *context, const struct shun
 	return !context->settings->nics[0];
 }
 
+int connect_keep_routable(const struct shunt_context *context, struct link_address *address)
+{
+	int nr_ours = 0, count = address->nr_ips;
+
+	address->nr_ips = 0;
+	for (int i = 0; i < count; i++) {
+		struct shunt_ip ip = address->ips[i], source;
+
+		if (!inet_route_source(&ip, &source))
+			continue;
+		/* Two hosts' docker0 have one address. A peer here would have answered already. */
+		if (!memcmp(&source, &ip, sizeof(source)))
+			nr_ours++;
+		else if (may_send_from(context, &source))
+			address->ips[address->nr_ips++] = ip;
+	}
+	return nr_ours;
+}
+
 /* No Unix socket reaches it, and the thread's error text says so. */
 static int dial_over_tcp(struct shunt_peer *peer)
 {
 	struct shunt_worker *worker = peer->worker;
 	struct link_address to = peer->address;
 	char text[SHUNT_IP_TEXT_BYTES];
-	int nr_ours = 0;
 
 	if (worker->context->lacks_interface)
 		return fail(
 			-ECONNREFUSED,
 			"nobody listens at this address on this host, and SHUNT_NICS, '%.100s', names no network interface to reach others by; add one, such as eth0",
 			worker->context->settings->nics);
-	to.nr_ips = 0;
-	for (int i = 0; i < peer->address.nr_ips; i++) {
-		const struct shunt_ip *ip = &peer->address.ips[i];
-		struct shunt_ip source;
-
-		if (!inet_route_source(ip, &source))
-			continue;
-		/* Two hosts' docker0 have one address. A peer here would have answered already. */
-		if (!memcmp(&source, ip, sizeof(source)))
-			nr_ours++;
-		else if (may_send_from(worker->context, &source))
-			to.ips[to.nr_ips++] = *ip;
-	}
-	if (nr_ours == peer->address.nr_ips)
+	if (connect_keep_routable(worker->context, &to) == peer->address.nr_ips)
 		return -ECONNREFUSED;
 	if (!to.nr_ips)
 		return fail(
@@ -190,7 +196,7 @@ int shunt_connect(struct shunt_worker *worker, const void *bytes, size_t length,
 static bool has_yet_to_answer(const struct shunt_peer *peer)
 {
 	return peer->phase == PEER_DIALLING ||
-	       (peer->phase == PEER_AWAITS_WELCOME && !peer->rails[0].epoch);
+	       (peer->phase == PEER_AWAITS_WELCOME && !peer->rail.epoch);
 }
 
 /* A peer that has hung up is on its way out, and a new connection is a new peer. */
@@ -246,7 +252,7 @@ void connect_greeted(struct listener *listener, int fd, uint64_t from_id)
 /* Its rail may be on another network, or another queue, than its link. */
 static void expect_last_messages(struct shunt_peer *peer, uint64_t patience_ns)
 {
-	if (peer->rails[0].qp && !peer_has_cap(peer, SHUNT_CAP_SAME_HOST))
+	if (peer->rail.qp && !peer_has_cap(peer, SHUNT_CAP_SAME_HOST))
 		peer->expects_until = clock_ns() + patience_ns;
 }
 
@@ -277,6 +283,8 @@ static int on_packet(struct shunt_peer *peer, union packet *packet, size_t lengt
 	if (packet->type == PACKET_OFFER && peer->phase >= PEER_WIRING &&
 	    length == sizeof(packet->offer))
 		return rma_on_offer(peer, &packet->offer);
+	if (packet->type == PACKET_WAY_BACK && length == sizeof(packet->way_back))
+		return relink_on_introduction(peer, &packet->way_back);
 	if (packet->type == PACKET_GOODBYE && length == sizeof(packet->goodbye))
 		return on_goodbye(peer, &packet->goodbye);
 	return wiring_on_packet(peer, packet, length);
@@ -315,6 +323,11 @@ static void end_by_link(struct shunt_peer *peer, int error)
 	peer_end(peer, error);
 }
 
+void connect_lose_link(struct shunt_peer *peer, int error)
+{
+	end_by_link(peer, on_link_end(peer, error));
+}
+
 void connect_read_link(struct shunt_peer *peer)
 {
 	for (int i = 0; i < MAX_PACKETS && peer->link.fd >= 0; i++) {
@@ -324,7 +337,8 @@ void connect_read_link(struct shunt_peer *peer)
 		if (peer->ending && !peer->may_say_goodbye)
 			return;
 		length = link_recv(&peer->link, &packet, sizeof(packet), &fd);
-		if (length == -EAGAIN)
+		if (length == -EAGAIN ||
+		    (length < 0 && length != -EPROTO && relink_begin(peer, length)))
 			return;
 		error = length < 0 ? on_link_end(peer, length) :
 				     on_packet(peer, &packet, length, fd);
@@ -343,14 +357,14 @@ void connect_link_readable(struct poller_watch *watch)
 	/* It would stay readable until it is closed. */
 	poller_remove(peer->link.poller, peer->link.fd);
 	/* The peer may have connected, sent and closed before our QP has heard of it. */
-	if (peer->phase == PEER_WIRING && peer->rails[0].qp)
-		peer->rails[0].ops->service(peer->rails[0].port->hca);
+	if (peer->phase == PEER_WIRING && peer->rail.qp)
+		peer->rail.ops->service(peer->rail.port->hca);
 }
 
 void connect_end_unless_goodbye(struct shunt_peer *peer, int error)
 {
 	peer_end(peer, error);
-	if (peer->link.is_tcp && error == -ECONNRESET) {
+	if (peer->link.is_tcp && peer->link.fd >= 0 && error == -ECONNRESET) {
 		peer->may_say_goodbye = true;
 		peer->expects_until = clock_ns() + DEATH_SKEW_NS;
 	}
@@ -358,7 +372,7 @@ void connect_end_unless_goodbye(struct shunt_peer *peer, int error)
 
 bool connect_expects_more(struct shunt_peer *peer)
 {
-	const struct shunt_hca_qp *qp = peer->rails[0].qp;
+	const struct shunt_hca_qp *qp = peer->rail.qp;
 	bool rail_is_done = !qp || (qp->status && qp->status != -EINPROGRESS) ||
 			    (peer->has_said_goodbye && peer->rx_sequence == peer->last_sequence);
 
@@ -381,4 +395,5 @@ void connect_hang_up(struct shunt_peer *peer)
 		snprintf(goodbye.why, sizeof(goodbye.why), "%s", peer->why ?: "it failed");
 	link_send(&peer->link, &goodbye, sizeof(goodbye), -1);
 	stop_dialling(peer);
+	relink_destroy(peer);
 }

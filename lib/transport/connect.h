@@ -9,10 +9,15 @@
 int connect_to(struct shunt_worker *worker, const struct link_address *address,
 	       struct shunt_peer **connected);
 
+/* Drops the IP addresses that we may not or cannot dial, and returns how many were our own. */
+int connect_keep_routable(const struct shunt_context *context, struct link_address *address);
+
 void connect_greeted(struct listener *listener, int fd, uint64_t from_id);
 void connect_link_readable(struct poller_watch *watch);
 /* Handles the packets that have come. */
 void connect_read_link(struct shunt_peer *peer);
+/* Ends a peer whose link has ended with `error`, and cannot be replaced. */
+void connect_lose_link(struct shunt_peer *peer, int error);
 /* If the other end has gone this does not fail: reading the link will tell why. */
 int connect_send(struct shunt_peer *peer, const void *packet, size_t length);
 

@@ -23,6 +23,8 @@ struct device {
 	struct shunt_hca_pd *pd;
 	/* As `plugin` offers them, which for a verbs-native device is not as `info` has them. */
 	uint64_t caps;
+	/* Set if it is none of the context's, but stands for the devices of one peer's rails. */
+	struct bond *bond;
 };
 
 /* Constant once created, but for `workers`, `holds` and `registry`. */

@@ -99,6 +99,7 @@ enum fallback_kind {
 	FALLBACK_READ_REFUSED,
 	FALLBACK_BACKPRESSURE,
 	FALLBACK_NO_HANDLER,
+	FALLBACK_RAIL_DOWN,
 	NR_FALLBACK_KINDS,
 };
 
@@ -115,6 +116,8 @@ struct peer_facts {
 	int32_t rank;
 	char plugin[SHUNT_NAME_MAX], device[SHUNT_NAME_MAX];
 	char why[SHUNT_STAT_TEXT_BYTES];
+	uint32_t nr_rails;
+	struct shunt_rail rails[SHUNT_MAX_RAILS];
 };
 
 /* Times are on the coarse clock. */

@@ -11,7 +11,7 @@
 
 static bool has_unsent(const struct shunt_peer *peer)
 {
-	const struct rail *rail = &peer->rails[0];
+	const struct rail *rail = &peer->rail;
 
 	return peer->phase == PEER_UP && !peer->ending && !rail->qp->status &&
 	       rail->ops->qp_has_unsent && rail->ops->qp_has_unsent(rail->qp);
@@ -34,7 +34,7 @@ bool linger_for_peer(struct shunt_peer *peer, uint64_t deadline)
 /* Taking its messages lets a peer that lingers too get on. */
 static void move_on(struct shunt_peer *peer)
 {
-	struct rail *rail = &peer->rails[0];
+	struct rail *rail = &peer->rail;
 	struct shunt_hca_qp *ready[16];
 	uint32_t length;
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "transport/am.h"
+#include "transport/bond/bond.h"
 #include "transport/gpu.h"
 #include "transport/rendezvous.h"
 #include "transport/rma/rma.h"
@@ -131,7 +132,7 @@ bool messages_flush(struct shunt_peer *peer)
 
 static __force_inline uint64_t expected_header(const struct shunt_peer *peer, enum wire_type type)
 {
-	return wire_header_word(type, peer->rails[0].epoch, peer->rx_sequence);
+	return wire_header_word(type, peer->rail.epoch, peer->rx_sequence);
 }
 
 static __noinline int dispatch(struct shunt_peer *peer, const void *message, uint32_t length)
@@ -176,8 +177,8 @@ static __force_inline bool is_next_short_am(const struct shunt_peer *peer,
 /* Returns the number handled, or -EAGAIN if the first must be tried again. */
 static __force_inline int receive(struct shunt_worker *worker, struct shunt_peer *peer)
 {
-	const struct shunt_message_ops *ops = peer->rails[0].ops;
-	struct shunt_hca_qp *qp = peer->rails[0].qp;
+	const struct shunt_message_ops *ops = peer->rail.ops;
+	struct shunt_hca_qp *qp = peer->rail.qp;
 	int handled = 0, nr_bulk = 0;
 	bool completed = false;
 	const void *message;
@@ -221,12 +222,41 @@ static __noinline int receive_carefully(struct shunt_peer *peer)
 	return peer->phase == PEER_UP ? receive(peer->worker, peer) : 0;
 }
 
+/* The same, or `qp` is one of a bond's. */
+static __noinline int receive_on(struct shunt_peer *peer, struct shunt_hca_qp *qp)
+{
+	if (peer->bond)
+		bond_hear(peer->bond, qp);
+	return receive_carefully(peer);
+}
+
+bool messages_tend_bond(struct shunt_peer *peer)
+{
+	bool worked = bond_work(peer->bond);
+
+	if (peer->phase == PEER_UP ? !bond_has_arrivals(peer->bond) : peer->phase != PEER_WIRING)
+		return worked;
+	/* What is left after it would find no descriptor to wake the worker. */
+	return receive_carefully(peer) > 0 || worked ||
+	       (peer->bond && peer->phase == PEER_UP && bond_has_arrivals(peer->bond));
+}
+
+static int drain_bond(struct shunt_peer *peer)
+{
+	int handled;
+
+	bond_hear_all(peer->bond);
+	bond_work(peer->bond);
+	handled = receive_carefully(peer);
+	return handled ?: peer->phase == PEER_UP && bond_has_arrivals(peer->bond);
+}
+
 bool messages_drain(struct shunt_peer *peer)
 {
-	int handled = peer->rails[0].qp != NULL;
+	int handled = peer->rail.qp != NULL;
 
 	for (uint32_t total = 0; handled > 0 && total < MAX_DRAINED; total += handled)
-		handled = receive_carefully(peer);
+		handled = peer->bond ? drain_bond(peer) : receive_carefully(peer);
 	return handled >= 0;
 }
 
@@ -248,8 +278,8 @@ static __force_inline int poll_port(struct shunt_worker *worker, struct port *po
 	for (int i = 0; i < nr_ready; i++) {
 		struct shunt_peer *peer = ready[i]->user;
 
-		if (unlikely(peer->status || ready[i]->status))
-			work += receive_carefully(peer) >= 0;
+		if (unlikely(peer->status || ready[i]->status || ready[i] != peer->rail.qp))
+			work += receive_on(peer, ready[i]) >= 0;
 		else
 			work += receive(worker, peer) >= 0;
 	}

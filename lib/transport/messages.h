@@ -20,14 +20,14 @@ typedef int message_handler(struct shunt_peer *peer, const struct arrival *arriv
 /* Room for a message on a peer that is up, or NULL. */
 static __force_inline void *message_reserve(struct shunt_peer *peer, uint32_t length)
 {
-	return peer->rails[0].ops->reserve(peer->rails[0].qp, length);
+	return peer->rail.ops->reserve(peer->rail.qp, length);
 }
 
 /* Fills in the header of the reserved message, and sends it. */
 static __force_inline void message_commit(struct shunt_peer *peer, struct wire_header *header,
 					  enum wire_type type, uint32_t length)
 {
-	struct rail *rail = &peer->rails[0];
+	struct rail *rail = &peer->rail;
 
 	*(uint64_t *)header = wire_header_word(type, rail->epoch, peer->tx_sequence++);
 	rail->ops->commit(rail->qp, length);
@@ -45,6 +45,9 @@ static inline bool messages_are_queued(const struct shunt_peer *peer)
 
 /* Returns whether it sent any. */
 bool messages_flush(struct shunt_peer *peer);
+
+/* Gives its bond a turn, and handles what that brings to light. Returns whether there was any. */
+bool messages_tend_bond(struct shunt_peer *peer);
 
 /* Handles the last messages of a peer that is ending. False if one must be tried again. */
 bool messages_drain(struct shunt_peer *peer);

@@ -78,6 +78,7 @@ const char *const fallback_kind_names[NR_FALLBACK_KINDS] = {
 	[FALLBACK_STALLED_SENDER] = "stalled-sender",
 	[FALLBACK_READ_REFUSED] = "read-refused",
 	[FALLBACK_BACKPRESSURE] = "backpressure",
+	[FALLBACK_RAIL_DOWN] = "rail-down",
 	[FALLBACK_NO_HANDLER] = "no-handler",
 };
 
@@ -355,6 +356,29 @@ void observe_peer_up(struct shunt_peer *peer)
 		return;
 	snprintf(text, sizeof(text), "%s over %s", link_name_peer(&peer->link, name), info->name);
 	trace_with_text(&type, text, (uintptr_t)peer);
+}
+
+void observe_rail_up(struct shunt_peer *peer, const char *device, bool has_returned)
+{
+	static const struct trace_type type = {
+		"rail up", TRACE_INSTANT, { PEER, NUMBER("again"), { "device", TRACE_TEXT } }
+	};
+	char name[LINK_NAME_BYTES];
+
+	log_info("the rail on %s to %s is up%s", device, link_name_peer(&peer->link, name),
+		 has_returned ? " again" : "");
+	trace_with_text(&type, device, number_of(peer), has_returned);
+}
+
+void observe_rail_down(struct shunt_peer *peer, const char *device, const char *why, int nr_left)
+{
+	char name[LINK_NAME_BYTES], text[ERROR_TEXT_BYTES];
+	bool is_first = !peer->worker->facts.fallbacks[FALLBACK_RAIL_DOWN].count;
+
+	snprintf(text, sizeof(text), "the rail on %s to %s has failed, which leaves %d: %s", device,
+		 link_name_peer(&peer->link, name), nr_left, why);
+	log_message(is_first ? SHUNT_LOG_WARN : SHUNT_LOG_INFO, "%s", text);
+	observe_fallback(peer, FALLBACK_RAIL_DOWN, text);
 }
 
 void observe_peer_ending(struct shunt_peer *peer)

@@ -119,6 +119,9 @@ void observe_worker_ready(struct shunt_worker *worker, bool has_thread);
 void observe_peer_created(struct shunt_peer *peer);
 void observe_peer_rank(struct shunt_peer *peer, int rank);
 void observe_peer_up(struct shunt_peer *peer);
+/* One of several. These also write the log. */
+void observe_rail_up(struct shunt_peer *peer, const char *device, bool has_returned);
+void observe_rail_down(struct shunt_peer *peer, const char *device, const char *why, int nr_left);
 /* Once peer->ending and peer->why are set. */
 void observe_peer_ending(struct shunt_peer *peer);
 

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "transport/bond/bond.h"
 #include "transport/threads.h"
 #include "util/settings.h"
 
@@ -68,7 +69,8 @@ static void choose_for_reader(struct shunt_peer *peer, const struct memory_place
 	else
 		choose(path, SHUNT_PROTOCOL_READ,
 		       "it is registered %s, and the peer reads it into a buffer that it registers",
-		       lease.kept ? "once" : "for each transfer");
+		       (peer->bond ? bond_keeps(lease.mr) : !!lease.kept) ? "once" :
+									    "for each transfer");
 	lease_put(context, peer_device(peer), &lease);
 }
 
@@ -116,11 +118,28 @@ static void choose_for_host(struct shunt_peer *peer, const struct memory_place *
 		       "it is private memory; memory from shunt_alloc() would move in one copy");
 }
 
+static void list_rails(struct shunt_peer *peer, size_t length, struct shunt_path *path)
+{
+	if (!peer->bond) {
+		memcpy(path->listed[0].device, path->device, sizeof(path->device));
+		path->listed[0].state = SHUNT_RAIL_ACTIVE;
+		path->rails = path->nr_listed = 1;
+		return;
+	}
+	bond_publish(peer->bond);
+	path->nr_listed = peer->facts.nr_rails;
+	memcpy(path->listed, peer->facts.rails, path->nr_listed * sizeof(path->listed[0]));
+	for (uint64_t i = 0; i < path->nr_listed; i++)
+		path->rails += path->listed[i].state == SHUNT_RAIL_ACTIVE;
+	if (length <= EAGER_MAX_BYTES)
+		path->rails = !!path->rails;
+}
+
 int shunt_path_query(struct shunt_peer *peer, const void *buffer, size_t length,
 		     struct shunt_path *theirs)
 {
 	guard_peer(peer);
-	struct shunt_path path = { .rails = 1 };
+	struct shunt_path path = {};
 	struct memory_place place;
 	int error = shunt_peer_status(peer);
 
@@ -132,6 +151,7 @@ int shunt_path_query(struct shunt_peer *peer, const void *buffer, size_t length,
 	path.memory = place.kind;
 	memcpy(path.plugin, peer_device(peer)->info->plugin, sizeof(path.plugin));
 	memcpy(path.device, peer_device(peer)->info->name, sizeof(path.device));
+	list_rails(peer, length, &path);
 	if (memory_on_gpu(&place))
 		choose_for_gpu(peer, &place, buffer, length, &path);
 	else

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "transport/am.h"
+#include "transport/bond/bond.h"
 #include "transport/connect.h"
 #include "transport/gpu.h"
 #include "transport/linger.h"
@@ -218,6 +219,8 @@ static void free_peer(struct shunt_peer *peer)
 	gpu_outflow_destroy(peer);
 	rma_free_peer(peer);
 	regions_destroy(peer);
+	bond_free(peer->bond);
+	peer->bond = NULL;
 	free(peer->why);
 	free(peer->why_not_better);
 	peer->why = NULL;
@@ -249,6 +252,8 @@ static bool finish_ending(struct shunt_peer *peer)
 
 static bool has_work(const struct shunt_peer *peer)
 {
+	if (peer->bond && bond_has_work(peer->bond))
+		return true;
 	if (peer->phase != PEER_UP)
 		return connect_must_retry(peer);
 	return messages_are_queued(peer) || tag_has_work(peer) || !list_empty(&peer->streaming) ||
@@ -265,6 +270,8 @@ bool peer_work(struct shunt_peer *peer)
 		return finish_ending(peer);
 	if (connect_must_retry(peer))
 		connect_retry(peer);
+	if (peer->bond)
+		worked = messages_tend_bond(peer);
 	if (peer->phase == PEER_UP) {
 		worked |= messages_flush(peer);
 		worked |= rma_work(peer);

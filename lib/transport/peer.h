@@ -20,7 +20,7 @@ struct port {
 	struct poller_watch watch;
 };
 
-/* One QP to a peer. */
+/* The QP to a peer, or the bond that stands in for one. */
 struct rail {
 	/* NULL before the handshake has picked a device, and after the peer has gone. */
 	struct shunt_hca_qp *qp;
@@ -69,7 +69,7 @@ struct am_traffic {
 
 struct shunt_peer {
 	struct shunt_worker *worker;
-	struct rail rails[MAX_RAILS];
+	struct rail rail;
 	/* The coarse clock at which it was last seen up with nothing queued; 0 if it is not now. */
 	uint64_t open_at;
 	uint32_t tx_sequence, rx_sequence;
@@ -134,7 +134,14 @@ struct shunt_peer {
 	int crossed_fd;
 	struct link link;
 	struct link_address address;
-	struct shunt_qp_address remote_qps[MAX_RAILS];
+	struct shunt_qp_address remote_qp;
+	/* NULL unless it may have several rails; and whether it had a bond that did not connect. */
+	struct bond *bond;
+	bool bonds_have_failed;
+	/* See relink.h. The last is made on first use. */
+	bool may_relink;
+	uint8_t relink_secret[LINK_SECRET_BYTES];
+	struct relink *relink;
 	/* In worker->peers_by_id, by address.id, if is_listed. */
 	struct hash_node by_id;
 	bool is_listed;
@@ -147,7 +154,7 @@ struct shunt_peer {
 
 static inline const struct device *peer_device(const struct shunt_peer *peer)
 {
-	return peer->rails[0].port->device;
+	return peer->rail.port->device;
 }
 
 static inline bool peer_has_cap(const struct shunt_peer *peer, uint64_t cap)

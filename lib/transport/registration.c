@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "transport/bond/bond.h"
 #include "transport/context.h"
 #include "util/fork.h"
 #include "util/log.h"
@@ -412,6 +413,8 @@ bool lease_get_kept(struct shunt_context *context, const struct device *device,
 		    const struct buffer *buffer, struct lease *lease)
 {
 	*lease = (struct lease){};
+	if (device->bond)
+		return !bond_register(device->bond, buffer, BOND_LEASE_GET_KEPT, &lease->mr);
 	return can_register(device, buffer) && keeps_registrations(device) &&
 	       lease_kept(context, (int)(device - context->devices), buffer, lease);
 }
@@ -419,8 +422,11 @@ bool lease_get_kept(struct shunt_context *context, const struct device *device,
 int registry_pin_apart(struct shunt_context *context, const struct device *device,
 		       const struct buffer *buffer, struct shunt_hca_mr **mr)
 {
-	int error = register_once(device, buffer, mr);
+	int error;
 
+	if (device->bond)
+		return bond_register(device->bond, buffer, BOND_PIN_APART, mr);
+	error = register_once(device, buffer, mr);
 	if (eviction_may_help(buffer, error) && registry_evict(context))
 		error = register_once(device, buffer, mr);
 	return error;
@@ -431,6 +437,9 @@ int lease_get(struct shunt_context *context, const struct device *device,
 {
 	int error;
 
+	*lease = (struct lease){};
+	if (device->bond)
+		return bond_register(device->bond, buffer, BOND_LEASE_GET, &lease->mr);
 	if (lease_get_kept(context, device, buffer, lease))
 		return 0;
 	if (!can_register(device, buffer))

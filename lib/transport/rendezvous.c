@@ -67,7 +67,7 @@ static bool was_staged_between_gpus(const struct shunt_request *request)
 static void conclude(struct shunt_request *request)
 {
 	struct shunt_peer *peer = request->peer;
-	struct rail *rail = &peer->rails[0];
+	struct rail *rail = &peer->rail;
 
 	if (!request->is_send && request->transfer.offer.send_id) {
 		/* A sender that has closed may have changed its buffer under our copy. */

@@ -45,6 +45,8 @@ message_handler recv_on_ready, recv_on_data, recv_on_abort;
 void recv_start_held(struct shunt_request *request, struct unexpected *message);
 void recv_start_announced(struct shunt_request *request, const struct wire_offer *offer);
 bool recv_resume(struct shunt_request *request);
+/* Both buffers are ready, and the device will not read the one into the other. */
+void recv_without_reading(struct shunt_request *request);
 /* Asks the sender for DATA. */
 void recv_fetch(struct shunt_request *request, enum shunt_protocol protocol);
 /* Gives up on a matched receive, for the reason in the thread's error text. */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Transfers in which the receiver's device reads the sender's registered buffer into its own. */
+#include "transport/bond/bond.h"
 #include "transport/observe.h"
 #include "transport/rendezvous.h"
 
@@ -36,15 +37,29 @@ static int lease_buffer(struct shunt_request *request, uint32_t access)
 	return error;
 }
 
+static void follow_buffer(const struct shunt_request *request)
+{
+	if (request->peer->bond && request->length > EAGER_MAX_BYTES)
+		bond_follow(request->peer->bond, &request->transfer.place);
+}
+
 void read_offer(struct shunt_request *request)
 {
 	struct transfer *transfer = &request->transfer;
+	struct shunt_peer *peer = request->peer;
+	uint64_t key;
 
+	follow_buffer(request);
 	if (lease_buffer(request, SHUNT_ACCESS_REMOTE_READ))
 		return;
+	key = transfer->lease.mr->rkey;
+	if (peer->bond && !bond_lend_keys(peer->bond, transfer->lease.mr, &key)) {
+		lease_put(peer->worker->context, peer_device(peer), &transfer->lease);
+		return;
+	}
 	transfer->offer.source =
 		memory_on_gpu(&transfer->place) ? SOURCE_GPU_READABLE : SOURCE_READABLE;
-	transfer->offer.key = transfer->lease.mr->rkey;
+	transfer->offer.key = key;
 	transfer->offer.offset = (uintptr_t)request->buffer;
 }
 
@@ -72,7 +87,7 @@ void read_note_answer(struct shunt_request *request, const struct wire_step *ste
 
 static bool start_reads(struct shunt_peer *peer)
 {
-	struct rail *rail = &peer->rails[0];
+	struct rail *rail = &peer->rail;
 	bool worked = false;
 
 	while (!list_empty(&peer->unread) && peer->nr_reads < MAX_STARTED_READS &&
@@ -100,6 +115,7 @@ bool read_begin(struct shunt_request *request)
 	struct transfer *transfer = &request->transfer;
 	struct shunt_peer *peer = request->peer;
 
+	follow_buffer(request);
 	if (!was_offered(request) || lease_buffer(request, SHUNT_ACCESS_LOCAL_WRITE))
 		return false;
 	transfer->read = (struct shunt_read){
@@ -107,7 +123,8 @@ bool read_begin(struct shunt_request *request)
 		.length = request->length,
 		.lkey = transfer->lease.mr->lkey,
 		.remote = transfer->offer.offset,
-		.rkey = transfer->offer.key,
+		.rkey = peer->bond ? bond_borrowed_keys(peer->bond, transfer->offer.key) :
+				     transfer->offer.key,
 		.status = -EINPROGRESS,
 		.whole_words = transfer->whole_words,
 	};
@@ -121,7 +138,7 @@ bool read_begin(struct shunt_request *request)
 
 void read_stop(struct shunt_request *request)
 {
-	struct rail *rail = &request->peer->rails[0];
+	struct rail *rail = &request->peer->rail;
 	struct transfer *transfer = &request->transfer;
 
 	if (!transfer->withdrawn && transfer->read.status == -EINPROGRESS)
@@ -147,8 +164,17 @@ bool read_work(struct shunt_peer *peer)
 
 		/* Here too the peer's end has the better reason. */
 		if (status == -EINPROGRESS || status == -ECONNRESET ||
-		    (status && peer->rails[0].qp->status))
+		    (status && peer->rail.qp->status))
 			continue;
+		peer->nr_reads--;
+		worked = true;
+		/* The rails that the sender has registered its buffer for have failed. */
+		if (status == -EXDEV && peer->bond && !request->result) {
+			lease_put(peer->worker->context, peer_device(peer),
+				  &request->transfer.lease);
+			recv_without_reading(request);
+			continue;
+		}
 		if (status)
 			request_set_error(request,
 					  fail(status, "%s could not read the sender's buffer: %s",
@@ -157,9 +183,7 @@ bool read_work(struct shunt_peer *peer)
 		else if (peer_has_cap(peer, SHUNT_CAP_GPU_FLUSH) &&
 			 memory_flush_writes(&request->transfer.place))
 			request_set_error(request, -EIO);
-		peer->nr_reads--;
 		rendezvous_finish(request);
-		worked = true;
 	}
 	return start_reads(peer) || worked;
 }

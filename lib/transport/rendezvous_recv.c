@@ -38,13 +38,10 @@ void recv_fetch(struct shunt_request *request, enum shunt_protocol protocol)
 	peer_schedule(peer);
 }
 
-/* Both buffers are ready. */
-static void choose_protocol(struct shunt_request *request)
+void recv_without_reading(struct shunt_request *request)
 {
 	uint32_t source = request->transfer.offer.source;
 
-	if (request->length && read_begin(request))
-		return;
 	if (!request->length)
 		rendezvous_finish(request);
 	else if (memory_on_gpu(&request->transfer.place))
@@ -53,6 +50,13 @@ static void choose_protocol(struct shunt_request *request)
 		recv_fetch(request, SHUNT_PROTOCOL_HOST_STAGED);
 	else if (source != SOURCE_HOST_REGION || !share_start(request))
 		recv_fetch(request, SHUNT_PROTOCOL_STREAM);
+}
+
+/* Both buffers are ready. */
+static void choose_protocol(struct shunt_request *request)
+{
+	if (!request->length || !read_begin(request))
+		recv_without_reading(request);
 }
 
 static int deliver_held(struct shunt_request *request)
@@ -210,7 +214,7 @@ static bool can_read(const struct shunt_request *request)
 static void read_last_part(struct shunt_request *request)
 {
 	struct transfer *transfer = &request->transfer;
-	struct rail *rail = &request->peer->rails[0];
+	struct rail *rail = &request->peer->rail;
 	uint64_t length = min_u64(transfer->back - transfer->front, READ_BYTES);
 	struct shunt_copy_piece piece = { request->buffer + transfer->back - length, length };
 	struct shunt_copy copy = {

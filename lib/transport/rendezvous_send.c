@@ -174,7 +174,7 @@ uint64_t send_data(struct shunt_request *request, const char *from, uint64_t off
 		   uint64_t length)
 {
 	struct shunt_peer *peer = request->peer;
-	uint64_t most = peer->rails[0].qp->max_message - sizeof(struct wire_data), sent = 0;
+	uint64_t most = peer->rail.qp->max_message - sizeof(struct wire_data), sent = 0;
 
 	/* No word is split, for the sake of SHUNT_OP_WHOLE_WORDS. */
 	most = min_u64(most - most % sizeof(uint64_t), FRAGMENT_BYTES);

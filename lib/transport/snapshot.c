@@ -225,6 +225,11 @@ static void record_peer(struct reading *reading, struct peer_copy *copy)
 	copy_text(record->plugin, facts->plugin);
 	copy_text(record->device, facts->device);
 	copy_text(record->why, facts->why);
+	record->nr_rails = min_u64(facts->nr_rails, SHUNT_MAX_RAILS);
+	for (uint64_t i = 0; i < record->nr_rails; i++) {
+		record->rails[i] = facts->rails[i];
+		copy_text(record->rails[i].device, facts->rails[i].device);
+	}
 	record_traffic(reading, peer);
 }
 

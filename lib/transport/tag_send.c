@@ -67,7 +67,7 @@ static bool flush_queued(struct shunt_peer *peer)
 
 bool tag_work(struct shunt_peer *peer)
 {
-	const struct rail *rail = &peer->rails[0];
+	const struct rail *rail = &peer->rail;
 	bool sent;
 
 	if (list_empty(&peer->queued) || !rail->ops->gather)
@@ -141,7 +141,7 @@ static __noinline int send_slowly(struct shunt_peer *peer, const void *buffer, s
 	if (peer->ending)
 		return peer_report(peer);
 	is_eager = !operation_is_special(&operation) && may_send_eagerly(peer, length);
-	gathers = !peer->status && peer->rails[0].ops->gather;
+	gathers = !peer->status && peer->rail.ops->gather;
 	if (gathers)
 		burst_add(&peer->burst, is_eager);
 	if (peer->status || !list_empty(&peer->queued) || !is_eager || peer->burst.nr_held ||

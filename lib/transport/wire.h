@@ -17,11 +17,12 @@
 #define TRANSPORT_WIRE_H
 
 #include <shunt/plugin.h>
+#include <shunt/rail.h>
 
+#include "link/address.h"
 #include "memory/memory.h"
 
 #define EAGER_MAX_BYTES (8 * KIB)
-#define MAX_RAILS 1
 #define MAX_PORTS 64
 #define MAX_PLUGINS 8
 /* PIECE messages that may await their PIECE_DONE. */
@@ -264,6 +265,9 @@ _Static_assert(sizeof(union wire_message) == 56, "each fits a cache line with th
  * On the link, the dialler sends HELLO, the listener picks a device in WELCOME, and the dialler
  * gives its own QP in CONFIRM. If the QPs do not connect, either says NO_WAY, and the dialler
  * starts again in the next epoch.
+ *
+ * If several pairs of devices might reach, WELCOME and CONFIRM give no QP but make a bond. Its ends
+ * then tell their NEARNESS, and its rails come and go by OFFER, ANSWER and DOWN.
  */
 enum packet_type {
 	PACKET_HELLO,
@@ -274,6 +278,26 @@ enum packet_type {
 	PACKET_MAP,
 	PACKET_UNMAP,
 	PACKET_OFFER,
+	PACKET_WAY_BACK,
+	PACKET_NEARNESS,
+	PACKET_RAIL_OFFER,
+	PACKET_RAIL_ANSWER,
+	PACKET_RAIL_DOWN,
+};
+
+enum wire_device_flag {
+	DEVICE_HAS_IP = 1u << 0,
+	/* It reaches by other means, and its address is only a hint. */
+	DEVICE_NEEDS_NO_IP = 1u << 1,
+	DEVICE_CARRIES_LINK = 1u << 2,
+};
+
+/* A device that could be one of several rails. */
+struct wire_device {
+	/* Its place in its context, and that of its plug-in in the hello. */
+	uint8_t number, plugin;
+	uint8_t flags, prefix_bits;
+	struct shunt_ip ip;
 };
 
 struct packet_hello {
@@ -282,17 +306,53 @@ struct packet_hello {
 	char plugins[MAX_PLUGINS][SHUNT_NAME_MAX];
 };
 
+/* A HELLO ends after as many devices as its sender has. */
+struct packet_full_hello {
+	struct packet_hello hello;
+	struct wire_device devices[MAX_PORTS];
+};
+
 /* WELCOME and CONFIRM. */
-struct packet_rails {
+struct packet_welcome {
 	uint32_t type, epoch;
 	/* What the sender lets the other end's unmatched messages hold. */
 	uint64_t credit;
 	/* An index into the hello's plug-ins. */
 	uint32_t plugin;
-	uint16_t nr_rails;
+	uint16_t is_bond;
 	/* The place of the rail's device in the sender's context. */
 	uint16_t device;
-	struct shunt_qp_address addresses[MAX_RAILS];
+	struct shunt_qp_address address;
+};
+
+/* Before the first HELLO on TCP; see relink.h. */
+struct packet_way_back {
+	uint32_t type;
+	uint16_t port, nr_ips;
+	uint8_t nonce[LINK_SECRET_BYTES];
+	struct shunt_ip ips[LINK_MAX_IPS];
+};
+
+/* For each of the sender's devices, how many of them are nearer. */
+struct packet_nearness {
+	uint32_t type, epoch;
+	uint8_t distances[MAX_PORTS];
+};
+
+struct packet_rail {
+	uint32_t type, epoch;
+	uint32_t generation;
+	/* Among the bond's rails. */
+	uint16_t place;
+	uint8_t from_device, to_device;
+	struct shunt_qp_address address;
+};
+
+/* A buffer's keys for several of its owner's devices. */
+struct rail_keys {
+	uint64_t count;
+	uint8_t devices[SHUNT_MAX_RAILS];
+	uint64_t keys[SHUNT_MAX_RAILS];
 };
 
 struct packet_no_way {
@@ -330,8 +390,11 @@ union packet {
 		uint32_t type, epoch;
 	};
 	struct packet_no_way no_way;
-	struct packet_hello hello;
-	struct packet_rails rails;
+	struct packet_full_hello full_hello;
+	struct packet_welcome welcome;
+	struct packet_way_back way_back;
+	struct packet_nearness nearness;
+	struct packet_rail rail;
 	struct packet_goodbye goodbye;
 	struct packet_region region;
 	struct packet_offer offer;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/bond/bond.h"
 #include "transport/connect.h"
 #include "transport/observe.h"
 #include "transport/rma/rma.h"
@@ -78,7 +79,7 @@ static int find_plugin(const struct packet_hello *hello, const char *plugin)
 static struct packet_hello make_hello(const struct shunt_peer *peer)
 {
 	const struct shunt_context *context = peer->worker->context;
-	struct packet_hello hello = { .type = PACKET_HELLO, .epoch = peer->rails[0].epoch };
+	struct packet_hello hello = { .type = PACKET_HELLO, .epoch = peer->rail.epoch };
 
 	for (int i = 0; i < context->nr_devices && hello.nr_plugins < MAX_PLUGINS; i++) {
 		const char *plugin = context->devices[i].info->protocol;
@@ -89,20 +90,73 @@ static struct packet_hello make_hello(const struct shunt_peer *peer)
 	return hello;
 }
 
+/* A second way to the same host, or through loopback's sockets, would gain nothing. */
+static bool may_be_bonded(const struct shunt_peer *peer, const struct device *device)
+{
+	const struct shunt_interface *interface = find_interface(peer->worker->context, device);
+
+	return !peer->bonds_have_failed && promise_of(peer, device) != CANNOT_REACH &&
+	       device->caps & SHUNT_CAP_ASYNC_READ && !(device->caps & SHUNT_CAP_SAME_HOST) &&
+	       (device->caps & SHUNT_CAP_ASYNC_WRITE || !interface || !interface->is_loopback);
+}
+
+/* Those of the hello's plug-ins that could be one of several rails. Returns their number. */
+static uint32_t list_bondable(const struct shunt_peer *peer, const struct packet_hello *hello,
+			      struct wire_device list[MAX_PORTS])
+{
+	const struct shunt_context *context = peer->worker->context;
+	uint32_t count = 0;
+
+	for (int i = 0; i < context->nr_devices; i++) {
+		const struct device *device = &context->devices[i];
+		const struct shunt_interface *interface = find_interface(context, device);
+		int plugin = find_plugin(hello, device->info->protocol);
+		struct wire_device told = { .number = i, .plugin = plugin };
+
+		if (plugin < 0 || peer->failed_devices >> i & 1 || !may_be_bonded(peer, device))
+			continue;
+		if (device->caps & SHUNT_CAP_ASYNC_WRITE)
+			told.flags |= DEVICE_NEEDS_NO_IP;
+		if (interface) {
+			told.flags |= DEVICE_HAS_IP;
+			told.ip = interface->ips[0];
+			told.prefix_bits = interface->prefix_bits[0];
+		}
+		if (promise_of(peer, device) == REACHES_AS_THE_LINK_DOES)
+			told.flags |= DEVICE_CARRIES_LINK;
+		list[count++] = told;
+	}
+	return count;
+}
+
+static struct bond_devices keep_plugin(struct wire_device *list, uint32_t count, uint32_t plugin)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < count; i++)
+		if (list[i].plugin == plugin && list[i].number < MAX_PORTS)
+			list[kept++] = list[i];
+	return (struct bond_devices){ list, kept };
+}
+
 void wiring_destroy_rails(struct shunt_peer *peer)
 {
-	struct rail *rail = &peer->rails[0];
+	struct rail *rail = &peer->rail;
 
 	if (!rail->qp)
 		return;
-	rail->ops->qp_destroy(rail->qp);
+	if (peer->bond) {
+		bond_close(peer->bond);
+	} else {
+		rail->ops->qp_destroy(rail->qp);
+		worker_put_port(peer->worker, rail->port);
+	}
 	rail->qp = NULL;
-	worker_put_port(peer->worker, rail->port);
 }
 
 static int create_rail(struct shunt_peer *peer, int device)
 {
-	struct rail *rail = &peer->rails[0];
+	struct rail *rail = &peer->rail;
 	struct shunt_hca_qp *qp;
 	int error;
 
@@ -121,10 +175,27 @@ static int create_rail(struct shunt_peer *peer, int device)
 	return 0;
 }
 
+/* The link's own interface is left to try, as its packets may only get through by the routes. */
+static void cross_off_bond(struct shunt_peer *peer)
+{
+	const struct shunt_context *context = peer->worker->context;
+
+	for (int i = 0; i < context->nr_devices; i++)
+		if (!strcmp(context->devices[i].info->protocol,
+			    peer_device(peer)->info->protocol) &&
+		    promise_of(peer, &context->devices[i]) != REACHES_AS_THE_LINK_DOES)
+			peer->failed_devices |= 1ull << i;
+	wiring_destroy_rails(peer);
+	bond_free(peer->bond);
+	peer->bond = NULL;
+	peer->rail.port = NULL;
+	peer->bonds_have_failed = true;
+}
+
 /* For the reason in the thread's error text. */
 static void cross_off(struct shunt_peer *peer)
 {
-	struct port *port = peer->rails[0].port;
+	struct port *port = peer->rail.port;
 	char *earlier = peer->why_not_better;
 
 	log_info("%s does not reach the peer: %s", port->device->info->name, shunt_last_error());
@@ -133,13 +204,17 @@ static void cross_off(struct shunt_peer *peer)
 		peer->why_not_better = NULL;
 	free(earlier);
 	observe_fallback(peer, FALLBACK_DEVICE, peer->why_not_better ?: shunt_last_error());
+	if (peer->bond) {
+		cross_off_bond(peer);
+		return;
+	}
 	peer->failed_devices |= 1ull << (port - peer->worker->ports);
 	wiring_destroy_rails(peer);
 }
 
 static int start_next_epoch(struct shunt_peer *peer)
 {
-	peer->rails[0].epoch++;
+	peer->rail.epoch++;
 	if (peer->is_dialler)
 		return wiring_say_hello(peer);
 	connect_enter_phase(peer, PEER_AWAITS_HELLO);
@@ -153,7 +228,7 @@ static bool is_self(const struct shunt_peer *peer)
 
 static int give_up_on_device(struct shunt_peer *peer, int error)
 {
-	struct packet_no_way no_way = { .type = PACKET_NO_WAY, .epoch = peer->rails[0].epoch };
+	struct packet_no_way no_way = { .type = PACKET_NO_WAY, .epoch = peer->rail.epoch };
 
 	if (is_self(peer))
 		return error;
@@ -167,7 +242,7 @@ static int on_no_way(struct shunt_peer *peer, struct packet_no_way *no_way)
 	error_set(0, "the other end says \"%s\"", tame_text(no_way->why, sizeof(no_way->why)));
 	if (peer->phase == PEER_UP)
 		return -ECONNABORTED;
-	if (!peer->rails[0].qp)
+	if (!peer->rail.qp)
 		return peer_violation(peer, "a refusal of no device");
 	cross_off(peer);
 	return start_next_epoch(peer);
@@ -191,36 +266,39 @@ static int fail_for_want_of_a_device(struct shunt_peer *peer, const struct packe
 
 int wiring_say_hello(struct shunt_peer *peer)
 {
-	struct packet_hello hello = make_hello(peer);
+	struct packet_full_hello full = { .hello = make_hello(peer) };
+	uint32_t count = list_bondable(peer, &full.hello, full.devices);
 
 	peer->is_dialler = true;
-	if (!hello.nr_plugins && peer->why_not_better)
-		return fail_for_want_of_a_device(peer, &hello);
+	if (!full.hello.nr_plugins && peer->why_not_better)
+		return fail_for_want_of_a_device(peer, &full.hello);
 	connect_enter_phase(peer, PEER_AWAITS_WELCOME);
-	return connect_send(peer, &hello, sizeof(hello));
+	return connect_send(peer, &full, sizeof(full.hello) + count * sizeof(full.devices[0]));
 }
 
-static struct packet_rails describe_rails(struct shunt_peer *peer, enum packet_type type,
-					  uint32_t plugin)
+static struct packet_welcome describe_rails(struct shunt_peer *peer, enum packet_type type,
+					    uint32_t plugin)
 {
-	struct rail *rail = &peer->rails[0];
-	struct packet_rails packet = {
+	struct rail *rail = &peer->rail;
+	struct packet_welcome packet = {
 		.type = type,
 		.epoch = rail->epoch,
 		.credit = peer->worker->context->unexpected_bytes,
-		.nr_rails = 1,
-		.device = rail->port - peer->worker->ports,
+		.is_bond = !!peer->bond,
 		.plugin = plugin,
 	};
 
-	rail->ops->qp_address(rail->qp, &packet.addresses[0]);
+	if (peer->bond)
+		return packet;
+	packet.device = rail->port - peer->worker->ports;
+	rail->ops->qp_address(rail->qp, &packet.address);
 	return packet;
 }
 
 int wiring_retry(struct shunt_peer *peer)
 {
-	struct rail *rail = &peer->rails[0];
-	int error = rail->ops->qp_connect(rail->qp, &peer->remote_qps[0]);
+	struct rail *rail = &peer->rail;
+	int error = peer->bond ? 0 : rail->ops->qp_connect(rail->qp, &peer->remote_qp);
 
 	if (error == -EAGAIN) {
 		connect_retry_later(peer, PEER_RETRIES_WIRING);
@@ -230,21 +308,50 @@ int wiring_retry(struct shunt_peer *peer)
 	return error ? give_up_on_device(peer, error) : 0;
 }
 
-static int connect_rails(struct shunt_peer *peer, const struct packet_rails *theirs)
+static int connect_rails(struct shunt_peer *peer, const struct packet_welcome *theirs)
 {
-	if (theirs->nr_rails != 1 || theirs->credit < MIN_UNEXPECTED_BYTES ||
+	if (theirs->is_bond != !!peer->bond || theirs->credit < MIN_UNEXPECTED_BYTES ||
 	    theirs->credit > MAX_UNEXPECTED_BYTES)
 		return peer_violation(peer, "a bad description of its rails");
 	peer->tx_limit = theirs->credit;
 	peer->tx_credit = theirs->credit;
-	peer->remote_qps[0] = theirs->addresses[0];
-	peer->rails[0].remote_device = theirs->device;
+	peer->remote_qp = theirs->address;
+	peer->rail.remote_device = theirs->device;
 	return wiring_retry(peer);
 }
 
-/* Creates a rail on the best device of the plug-ins offered, and returns that plug-in's index. */
-static int create_best_rail(struct shunt_peer *peer, const struct packet_hello *offered)
+/* Returns whether it has made a bond, for which the dialler has offered `count` devices in all. */
+static bool lead_bond(struct shunt_peer *peer, struct packet_full_hello *offered, uint32_t count,
+		      int plugin)
 {
+	const struct device *best =
+		&peer->worker->context->devices[pick_device(peer, offered->hello.plugins[plugin])];
+	struct wire_device own_list[MAX_PORTS], their_list[MAX_PORTS];
+	struct bond_devices own, theirs;
+
+	if (!may_be_bonded(peer, best))
+		return false;
+	memcpy(their_list, offered->devices, count * sizeof(their_list[0]));
+	own = keep_plugin(own_list, list_bondable(peer, &offered->hello, own_list), plugin);
+	theirs = keep_plugin(their_list, count, plugin);
+	return bond_is_worthwhile(own, theirs) && !bond_create(peer, own, theirs);
+}
+
+static int follow_bond(struct shunt_peer *peer, const struct packet_hello *hello, uint32_t plugin)
+{
+	struct wire_device list[MAX_PORTS];
+	struct bond_devices own = keep_plugin(list, list_bondable(peer, hello, list), plugin);
+
+	return own.count ? bond_create(peer, own, (struct bond_devices){}) :
+			   peer_violation(peer, "a bond of devices that we did not offer");
+}
+
+/* Creates a rail or a bond on the best of the plug-ins offered, and returns that one's index. */
+static int create_best_rail(struct shunt_peer *peer, struct packet_full_hello *full,
+			    uint32_t nr_devices)
+{
+	const struct packet_hello *offered = &full->hello;
+
 	for (;;) {
 		struct packet_hello ours = make_hello(peer);
 		int plugin = -1;
@@ -253,7 +360,8 @@ static int create_best_rail(struct shunt_peer *peer, const struct packet_hello *
 			plugin = find_plugin(offered, ours.plugins[i]);
 		if (plugin < 0)
 			return fail_for_want_of_a_device(peer, offered);
-		if (!create_rail(peer, pick_device(peer, offered->plugins[plugin])))
+		if (lead_bond(peer, full, nr_devices, plugin) ||
+		    !create_rail(peer, pick_device(peer, offered->plugins[plugin])))
 			return plugin;
 		cross_off(peer);
 	}
@@ -261,9 +369,9 @@ static int create_best_rail(struct shunt_peer *peer, const struct packet_hello *
 
 int wiring_connect_self(struct shunt_peer *peer)
 {
-	struct packet_hello all = make_hello(peer);
-	int plugin = create_best_rail(peer, &all);
-	struct packet_rails own;
+	struct packet_full_hello all = { .hello = make_hello(peer) };
+	int plugin = create_best_rail(peer, &all, 0);
+	struct packet_welcome own;
 
 	if (plugin < 0)
 		return plugin;
@@ -271,16 +379,17 @@ int wiring_connect_self(struct shunt_peer *peer)
 	return connect_rails(peer, &own);
 }
 
-static int on_hello(struct shunt_peer *peer, struct packet_hello *hello)
+static int on_hello(struct shunt_peer *peer, struct packet_full_hello *full, size_t length)
 {
-	struct packet_rails welcome;
+	struct packet_hello *hello = &full->hello;
+	struct packet_welcome welcome;
 	int plugin;
 
 	if (hello->nr_plugins > MAX_PLUGINS)
 		return peer_violation(peer, "too many plug-ins");
 	for (uint32_t i = 0; i < hello->nr_plugins; i++)
 		tame_text(hello->plugins[i], SHUNT_NAME_MAX);
-	plugin = create_best_rail(peer, hello);
+	plugin = create_best_rail(peer, full, (length - sizeof(*hello)) / sizeof(full->devices[0]));
 	if (plugin < 0)
 		return plugin;
 	welcome = describe_rails(peer, PACKET_WELCOME, plugin);
@@ -288,20 +397,22 @@ static int on_hello(struct shunt_peer *peer, struct packet_hello *hello)
 	return connect_send(peer, &welcome, sizeof(welcome));
 }
 
-static int on_welcome(struct shunt_peer *peer, const struct packet_rails *welcome)
+static int on_welcome(struct shunt_peer *peer, const struct packet_welcome *welcome)
 {
 	struct packet_hello hello = make_hello(peer);
-	struct packet_rails confirm;
+	struct packet_welcome confirm;
 	int error;
 
 	if (welcome->plugin >= hello.nr_plugins)
 		return peer_violation(peer, "a plug-in that we did not offer");
-	error = create_rail(peer, pick_device(peer, hello.plugins[welcome->plugin]));
+	error = welcome->is_bond ?
+			follow_bond(peer, &hello, welcome->plugin) :
+			create_rail(peer, pick_device(peer, hello.plugins[welcome->plugin]));
 	if (error)
-		return give_up_on_device(peer, error);
+		return welcome->is_bond ? error : give_up_on_device(peer, error);
 	/* Ours connects before it gives its address, and so knows to let the peer speak first. */
 	error = connect_rails(peer, welcome);
-	if (error || welcome->epoch != peer->rails[0].epoch)
+	if (error || welcome->epoch != peer->rail.epoch)
 		return error;
 	confirm = describe_rails(peer, PACKET_CONFIRM, welcome->plugin);
 	return connect_send(peer, &confirm, sizeof(confirm));
@@ -312,21 +423,24 @@ int wiring_on_packet(struct shunt_peer *peer, union packet *packet, size_t lengt
 	enum peer_phase phase = peer->phase;
 
 	/* Both ends may give up on a device at once. */
-	if (packet->epoch < peer->rails[0].epoch)
+	if (packet->epoch < peer->rail.epoch)
 		return 0;
-	if (packet->epoch > peer->rails[0].epoch)
+	if (packet->epoch > peer->rail.epoch)
 		return peer_violation(peer, "a packet of a later epoch");
 	if (packet->type == PACKET_HELLO && phase == PEER_AWAITS_HELLO &&
-	    length == sizeof(packet->hello))
-		return on_hello(peer, &packet->hello);
+	    length >= sizeof(struct packet_hello) && length <= sizeof(packet->full_hello))
+		return on_hello(peer, &packet->full_hello, length);
 	if (packet->type == PACKET_WELCOME && phase == PEER_AWAITS_WELCOME &&
-	    length == sizeof(packet->rails))
-		return on_welcome(peer, &packet->rails);
+	    length == sizeof(packet->welcome))
+		return on_welcome(peer, &packet->welcome);
 	if (packet->type == PACKET_CONFIRM && phase == PEER_AWAITS_CONFIRM &&
-	    length == sizeof(packet->rails))
-		return connect_rails(peer, &packet->rails);
+	    length == sizeof(packet->welcome))
+		return connect_rails(peer, &packet->welcome);
 	if (packet->type == PACKET_NO_WAY && length == sizeof(packet->no_way))
 		return on_no_way(peer, &packet->no_way);
+	if (packet->type >= PACKET_NEARNESS && packet->type <= PACKET_RAIL_DOWN && peer->bond &&
+	    phase >= PEER_WIRING)
+		return bond_on_packet(peer->bond, packet, length);
 	return peer_violation(peer, "a packet that is unknown or out of turn");
 }
 
@@ -348,15 +462,19 @@ static void report_choice(struct shunt_peer *peer)
 
 static void handle_broken_rail(struct shunt_peer *peer, int status)
 {
-	uint16_t epoch = peer->rails[0].epoch;
+	uint16_t epoch = peer->rail.epoch;
 	int error;
 
 	/* A goodbye, or a refusal of the device, comes before the QP goes. */
 	connect_read_link(peer);
-	if (peer->ending || epoch != peer->rails[0].epoch)
+	if (peer->ending || epoch != peer->rail.epoch)
 		return;
 	if (peer->phase != PEER_UP) {
-		error_set(status, "its QP did not connect: %s", error_describe(status));
+		if (peer->bond)
+			error_set(status, "no rail connected; the last was from %s",
+				  bond_why(peer->bond));
+		else
+			error_set(status, "its QP did not connect: %s", error_describe(status));
 		error = give_up_on_device(peer, status);
 		if (error)
 			peer_end(peer, error);
@@ -380,7 +498,7 @@ static void handle_broken_rail(struct shunt_peer *peer, int status)
 
 void wiring_check_rails(struct shunt_peer *peer)
 {
-	struct shunt_hca_qp *qp = peer->rails[0].qp;
+	struct shunt_hca_qp *qp = peer->rail.qp;
 
 	if (!qp->status && peer->phase == PEER_WIRING) {
 		report_choice(peer);

@@ -17,7 +17,7 @@ int wiring_say_hello(struct shunt_peer *peer);
 int wiring_connect_self(struct shunt_peer *peer);
 /* For PEER_RETRIES_WIRING. */
 int wiring_retry(struct shunt_peer *peer);
-/* HELLO, WELCOME, CONFIRM and NO_WAY. */
+/* HELLO, WELCOME, CONFIRM and NO_WAY, and those of a bond. */
 int wiring_on_packet(struct shunt_peer *peer, union packet *packet, size_t length);
 
 /* Follows the status of its QP. */

@@ -11,6 +11,7 @@
 #include "transport/nearness.h"
 #include "transport/observe.h"
 #include "transport/regions.h"
+#include "transport/relink.h"
 #include "transport/rendezvous.h"
 #include "transport/rma/rma.h"
 #include "transport/threads.h"
@@ -106,6 +107,7 @@ static void free_worker(struct shunt_worker *worker)
 	for (int i = 0; i < MAX_PORTS; i++)
 		if (worker->ports[i].hca)
 			worker->ports[i].ops->worker_destroy(worker->ports[i].hca);
+	alarm_clock_close(&worker->alarms);
 	poller_destroy(&worker->poller);
 	request_pool_destroy(&worker->requests);
 	matcher_destroy(&worker->matcher);
@@ -136,6 +138,8 @@ static int init_worker(struct shunt_worker *worker, struct shunt_context *contex
 	if (!error)
 		error = listener_open(&worker->listener, &worker->poller, context->settings,
 				      connect_greeted);
+	worker->listener.relink_secret = relink_secret_of;
+	worker->listener.relinked = relink_greeted;
 	return error ?:
 		       listener_add_interfaces(&worker->listener, context->interfaces,
 					       context->nr_interfaces);

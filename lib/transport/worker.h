@@ -6,6 +6,7 @@
 #include <shunt/am.h>
 
 #include "link/listener.h"
+#include "transport/alarm.h"
 #include "transport/match.h"
 #include "util/clock.h"
 #include "util/fork.h"
@@ -57,6 +58,7 @@ struct shunt_worker {
 	struct sharing *sharing;
 	struct poller poller;
 	struct listener listener;
+	struct alarm_clock alarms;
 	/* Progress calls that still look at the descriptors, for a handshake's next step. */
 	unsigned int eager_ticks;
 	struct hash_table peers_by_id;

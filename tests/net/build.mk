@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # Tests on made-up hosts. They need namespaces and ip(8), so `check` leaves them out.
 
-net_OBJECTS := $(call objects,tests/transport/fixture.c tests/tools/json.c tests/tools/program.c)
+net_OBJECTS := $(call objects,tests/transport/fixture.c tests/rails/traffic.c \
+	tests/tools/json.c tests/tools/program.c)
 net_NEEDS := $(TOOLS)
 $(eval $(call suite,net))
 $(O)/tests/net-job: $(call objects,tests/job/fixture.c tests/job/store_double.c)
@@ -13,6 +14,6 @@ SUITES_BETWEEN_HOSTS = $(filter $(O)/tests/verbs-conformance%,$(verbs_TESTS)) \
 	$(call quick,$(filter-out %-idle %-lookup %-memlock %-nic,$(transport_TESTS)))
 
 .PHONY: check-net
-check-net: all $(net_TESTS) $$(SUITES_BETWEEN_HOSTS)
+check-net: all $(net_TESTS) $$(SUITES_BETWEEN_HOSTS) $$(OVER_RAILS)
 	@tests/run $(TEST_LIMIT) $(net_TESTS) SHUNT_TEST_HOSTS=1 SHUNT_PLUGINS=tcp \
-		$(SUITES_BETWEEN_HOSTS)
+		$(SUITES_BETWEEN_HOSTS) SHUNT_TEST_HOSTS=2 SHUNT_PLUGINS=tcp $(OVER_RAILS)

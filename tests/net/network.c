@@ -72,8 +72,5 @@ void pair_exchange(struct pair *pair)
 
 struct shunt_path path_of(struct end *end)
 {
-	struct shunt_path path = { .size = sizeof(path) };
-
-	require(!shunt_path_query(end->peer, "", 1, &path));
-	return path;
+	return path_to(end->peer);
 }

@@ -285,6 +285,8 @@ static void the_query_tells_the_path(void **state)
 	} else if (!device_has_cap(SHUNT_CAP_NEEDS_TARGET_PROGRESS)) {
 		protocol = SHUNT_PROTOCOL_DIRECT;
 		needs = device_has_rdma() ? SHUNT_REMOTE_ATOMICS_NEED_PROGRESS : 0;
+		if (path_to(link.pair->a.peer).nr_listed > 1)
+			needs |= SHUNT_REMOTE_PUTS_NEED_PROGRESS;
 	} else if (device_has_cap(SHUNT_CAP_PLAIN_READ)) {
 		needs &= ~SHUNT_REMOTE_GETS_NEED_PROGRESS;
 		assert_non_null(strstr(info.why, "shunt_alloc()"));

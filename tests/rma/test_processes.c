@@ -328,6 +328,9 @@ static void cancel_with_stopped_target(void)
 	struct sleeping target = start_sleeper(CONNECTS_FIRST);
 	char *local = buffer_new(&target.end, 2 * SOME_BYTES, false), *source = local + SOME_BYTES;
 	struct shunt_request *get, *put, *queued;
+	/* Over several rails of RDMA it is only the signals that do. */
+	bool puts_wait = target.needs & SHUNT_REMOTE_PUTS_NEED_PROGRESS &&
+			 remote_info(target.remote).protocol != SHUNT_PROTOCOL_DIRECT;
 	int result;
 
 	assert_true(tell(target.child.socket, "w", 1));
@@ -346,7 +349,7 @@ static void cancel_with_stopped_target(void)
 	assert_ok(shunt_get(target.remote, 0, source + WORD, 1, NULL, NULL));
 	assert_ok(shunt_fence(target.end.peer));
 	assert_ok(shunt_put(target.remote, WORD, source, WORD, NULL, &queued));
-	if (target.needs & SHUNT_REMOTE_PUTS_NEED_PROGRESS) {
+	if (puts_wait) {
 		assert_ok(shunt_cancel(put));
 		assert_result(wait_briefly(&put), -ETIMEDOUT);
 		assert_result(wait_briefly(&queued), -ETIMEDOUT);
@@ -360,9 +363,7 @@ static void cancel_with_stopped_target(void)
 	assert_ok(shunt_get(target.remote, 0, source, 2 * WORD, NULL, NULL));
 	assert_ok(flush_peer(&target.end));
 	assert_true(bytes_all_equal(source, WORD, 0));
-	assert_true(
-		bytes_all_equal(source + WORD, WORD,
-				target.needs & SHUNT_REMOTE_PUTS_NEED_PROGRESS ? UNTOUCHED : 0));
+	assert_true(bytes_all_equal(source + WORD, WORD, puts_wait ? UNTOUCHED : 0));
 	assert_true(bytes_all_equal(local, SOME_BYTES, FILLED));
 	assert_true(meet(target.child.socket));
 	free(local);

@@ -107,6 +107,16 @@ void host_ip(int host, const char *format, ...)
 	run_ip(commands, length + 1);
 }
 
+void host_set(int host, const char *setting, const char *value)
+{
+	char path[128];
+
+	require(has_begun);
+	host_enter(host);
+	snprintf(path, sizeof(path), "/proc/sys/net/%s", setting);
+	require(write_text(path, value));
+}
+
 void host_await_interface(int host, const char *name, bool is_running)
 {
 	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
@@ -162,7 +172,7 @@ __attribute__((constructor)) static void make_suite_hosts(void)
 	const char *wanted = getenv("SHUNT_TEST_HOSTS");
 
 	is_mixed = !strcmp(getenv("SHUNT_TEST_MIXED") ?: "", "1");
-	if (!wanted || strcmp(wanted, "1") != 0)
+	if (!wanted || (strcmp(wanted, "1") != 0 && strcmp(wanted, "2") != 0))
 		return;
 	hosts_begin();
 	suite_hosts[0] = host_create();
@@ -171,6 +181,12 @@ __attribute__((constructor)) static void make_suite_hosts(void)
 	for (int i = 1; i >= 0; i--)
 		host_ip(suite_hosts[i], "address add 192.0.2.%d/24 dev eth0", i + 1);
 	setenv("SHUNT_NICS", "eth0", 1);
+	if (*wanted == '1')
+		return;
+	hosts_link(suite_hosts[0], suite_hosts[1], "eth1");
+	for (int i = 1; i >= 0; i--)
+		host_ip(suite_hosts[i], "address add 198.51.100.%d/24 dev eth1", i + 1);
+	setenv("SHUNT_NICS", "eth0,eth1", 1);
 }
 
 bool enter_own_mounts(void)

@@ -23,6 +23,8 @@ int host_create(void);
 void host_enter(int host);
 /* Runs ip(8) there; semicolons part its commands. */
 void host_ip(int host, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Writes a file under its /proc/sys/net. */
+void host_set(int host, const char *setting, const char *value);
 /* Joins them by a cable whose ends are both called `name`, and waits until it carries. */
 void hosts_link(int first, int second, const char *name);
 /* Returns once the interface is, or is not, ready for traffic. */
@@ -30,7 +32,7 @@ void host_await_interface(int host, const char *name, bool is_running);
 
 /*
  * With SHUNT_TEST_HOSTS=1 a program starts with two hosts, joined by eth0, on which the fixtures
- * place their ends in turn. Otherwise these do nothing.
+ * place their ends in turn. With 2, eth1 joins them too. Otherwise these do nothing.
  */
 bool test_spans_hosts(void);
 /* The host of this process's `nth` open end. */

@@ -157,12 +157,35 @@ void pair_open(struct pair *pair, const struct shunt_context_attr *attr)
 	pair_connect(pair);
 }
 
+struct shunt_path path_to(struct shunt_peer *peer)
+{
+	struct shunt_path path = { .size = sizeof(path) };
+
+	require(!shunt_path_query(peer, "", 1, &path));
+	return path;
+}
+
+int count_rails(struct shunt_peer *peer, enum shunt_rail_state state)
+{
+	struct shunt_path path = path_to(peer);
+	int count = 0;
+
+	for (uint64_t i = 0; i < path.nr_listed; i++)
+		count += path.listed[i].state == state;
+	return count;
+}
+
 void pair_connect(struct pair *pair)
 {
+	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
+
 	pair->a.peer = end_dial(&pair->a, &pair->b.address);
 	pair->b.peer = end_dial(&pair->b, &pair->a.address);
 	require(!pair_await_change(pair, pair->a.peer, -EINPROGRESS));
 	require(!pair_await_change(pair, pair->b.peer, -EINPROGRESS));
+	while (count_rails(pair->a.peer, SHUNT_RAIL_CONNECTING) ||
+	       count_rails(pair->b.peer, SHUNT_RAIL_CONNECTING))
+		pair_turn(pair, deadline);
 }
 
 void pair_close(struct pair *pair)

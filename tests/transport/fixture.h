@@ -33,6 +33,10 @@ struct shunt_peer *end_dial(struct end *end, const struct shunt_address *address
 void end_join(struct end *end, int socket, const struct shunt_context_attr *attr);
 struct shunt_worker_stats end_stats(struct end *end);
 
+/* That of a short message. */
+struct shunt_path path_to(struct shunt_peer *peer);
+int count_rails(struct shunt_peer *peer, enum shunt_rail_state state);
+
 /* Two connected workers that one thread drives. */
 struct pair {
 	struct end a, b;

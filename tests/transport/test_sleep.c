@@ -137,6 +137,11 @@ static void closed_peer_wakes_once_and_then_all_is_quiet(void **state)
 	struct shunt_request *recv = start_recv(&pair->a, &word, 8, 1);
 
 	arm_until_quiet(&pair->a);
+	/* Rails are watched for a moment after their last traffic. */
+	for (int i = 0; i < 4 && path_to(pair->a.peer).nr_listed > 1; i++) {
+		becomes_readable(&pair->a, 200);
+		arm_until_quiet(&pair->a);
+	}
 	assert_false(becomes_readable(&pair->a, 200));
 	end_close(&pair->b);
 	assert_true(becomes_readable(&pair->a, TEST_TIMEOUT_MS));

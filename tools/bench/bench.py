@@ -11,6 +11,7 @@ from statistics import median
 
 import gpu
 import instructions
+import rails
 import rows
 import tracing
 from compare import LINE, Entrant, compare, fastest, print_columns, show, verdict
@@ -97,6 +98,13 @@ def bench_instructions(options):
     return bool(chosen)
 
 
+def bench_rails(options, repeats):
+    chosen = [label for label in rails.ROWS if is_selected(options, "rails", label)]
+    if chosen:
+        rails.compare_with_one(options.tools, chosen, repeats)
+    return bool(chosen)
+
+
 def bench_host(options):
     """Returns whether any row was selected, as each of its parts does."""
     shunt = Shunt(options.tools, options.cpus, "shm")
@@ -106,6 +114,7 @@ def bench_host(options):
                 bench_idle(options, shunt, repeats),
                 bench_tracing(options, repeats),
                 bench_instructions(options),
+                bench_rails(options, min(repeats, 3)),
                 bench_touched(options, shunt, min(repeats, 3))])
 
 

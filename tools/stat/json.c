@@ -78,6 +78,23 @@ static void put_workers(const struct view *view)
 	}
 }
 
+static void put_rails(const struct shunt_stat_peer *peer)
+{
+	printf(",\"rails\":[");
+	for (uint64_t i = 0; i < peer->nr_rails; i++) {
+		const struct shunt_rail *rail = &peer->rails[i];
+
+		json_member(i ? ",{" : "{", "device", rail->device);
+		json_member(",", "state", rail_state(rail));
+		put_count("failures", rail->failures);
+		put_count_if(rail->send_mbps, "send_mbps", rail->send_mbps);
+		put_count_if(rail->read_mbps, "read_mbps", rail->read_mbps);
+		put_count("bytes", rail->bytes);
+		printf("}");
+	}
+	printf("]");
+}
+
 static void put_peers(const struct view *view)
 {
 	struct shunt_stat_peer peer;
@@ -97,6 +114,7 @@ static void put_peers(const struct view *view)
 		put_hex_if(peer.unexpected_messages, "oldest_unexpected_tag",
 			   peer.oldest_unexpected_tag);
 		json_member(",", "why", peer.why);
+		put_rails(&peer);
 		printf("}");
 	}
 }

@@ -89,6 +89,19 @@ static struct cell unmatched(const struct shunt_stat_peer *peer)
 		    peer->oldest_unexpected_tag);
 }
 
+static void print_rail(const struct shunt_rail *rail)
+{
+	printf("%14srail on %s: %s, %s", "", rail->device, rail_state(rail),
+	       amount(rail->bytes).text);
+	if (rail->send_mbps)
+		printf(", sends at %u Mbit/s", rail->send_mbps);
+	if (rail->read_mbps)
+		printf(", reads at %u Mbit/s", rail->read_mbps);
+	if (rail->failures)
+		printf(", failures: %u", rail->failures);
+	putchar('\n');
+}
+
 static void print_peers(const struct view *view)
 {
 	struct shunt_stat_peer peer;
@@ -104,6 +117,8 @@ static void print_peers(const struct view *view)
 		if (*peer.why)
 			printf("%14s%s%s\n", "", peer.status ? "" : "after others failed; ",
 			       peer.why);
+		for (uint64_t j = 0; j < peer.nr_rails; j++)
+			print_rail(&peer.rails[j]);
 	}
 }
 

@@ -85,3 +85,17 @@ const char *peer_state(const struct shunt_stat_peer *peer)
 		return "failed";
 	}
 }
+
+const char *rail_state(const struct shunt_rail *rail)
+{
+	switch (rail->state) {
+	case SHUNT_RAIL_CONNECTING:
+		return "connecting";
+	case SHUNT_RAIL_ACTIVE:
+		return "active";
+	case SHUNT_RAIL_STANDBY:
+		return "standby";
+	default:
+		return "down";
+	}
+}

@@ -28,6 +28,7 @@ struct rates view_rates(const struct view *view, const struct shunt_stat_traffic
 			size_t *cursor);
 
 const char *peer_state(const struct shunt_stat_peer *peer);
+const char *rail_state(const struct shunt_rail *rail);
 
 /* Runs the body with each record of a kind (worker, peer...), and its index `i`. */
 #define for_each_record(kind, record, snapshot) \

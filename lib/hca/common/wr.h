@@ -124,6 +124,8 @@ struct wr_qp {
 	bool has_news, was_polled;
 	bool gave_address, has_greeted;
 	uint64_t greeting_deadline;
+	/* When wr_silence() first found `completed` at this, with more to come; or 0. */
+	uint64_t questioned_at, completed_then;
 	struct wr_chunk *own_chunk;
 	struct list_head in_worker, in_ready, in_greeting, in_borrowers, in_held_up;
 };
@@ -190,5 +192,6 @@ void wr_release(struct shunt_hca_qp *base);
 int wr_read_start(struct shunt_hca_qp *base, struct shunt_read *read);
 void wr_read_cancel(struct shunt_hca_qp *base, struct shunt_read *read);
 int wr_has_unsent(struct shunt_hca_qp *base);
+int64_t wr_silence(struct shunt_hca_qp *base);
 
 #endif

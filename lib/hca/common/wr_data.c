@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Messages over work requests: sending, reading, and handling completions. */
 #include "hca/common/wr.h"
+#include "util/clock.h"
 
 #define REAP_BATCH 32
 /* A request holds its place in the send queue until it, or a later one, is seen to complete. */
@@ -415,13 +416,39 @@ void wr_release(struct shunt_hca_qp *base)
 	}
 }
 
-int wr_has_unsent(struct shunt_hca_qp *base)
+/* Sees to it that a completion tells when request `number` has been acknowledged. */
+static void ask_about(struct wr_qp *qp, uint64_t number)
 {
 	/* It needs no key and no credit, and completes after all that is before it. */
 	struct shunt_send_wr empty = { .opcode = SHUNT_WR_WRITE, .flags = SHUNT_SEND_SIGNALED };
+
+	/* Soft-RoCE warns, and fails, if it must repeat a read that such a write has followed. */
+	if (qp->last_signalled < number && !qp->nr_parts && may_post(qp))
+		post(qp, &empty);
+}
+
+int wr_has_unsent(struct shunt_hca_qp *base)
+{
 	struct wr_qp *qp = wr_qp_of(base);
 
-	if (qp->last_signalled < qp->last_message && may_post(qp))
-		post(qp, &empty);
+	ask_about(qp, qp->last_message);
 	return !qp->error && qp->completed < qp->last_message;
+}
+
+int64_t wr_silence(struct shunt_hca_qp *base)
+{
+	struct wr_qp *qp = wr_qp_of(base);
+	uint64_t now = clock_ns();
+
+	ask_about(qp, qp->posted);
+	wr_reap(qp->worker);
+	if (qp->error || qp->completed == qp->posted) {
+		qp->questioned_at = 0;
+		return -1;
+	}
+	if (!qp->questioned_at || qp->completed != qp->completed_then || !qp->nr_signalled) {
+		qp->questioned_at = now;
+		qp->completed_then = qp->completed;
+	}
+	return (int64_t)(now - qp->questioned_at);
 }

@@ -224,6 +224,7 @@ static const struct shunt_message_ops wr_message_ops = {
 	.read_start = wr_read_start,
 	.read_cancel = wr_read_cancel,
 	.qp_has_unsent = wr_has_unsent,
+	.qp_silence = wr_silence,
 };
 
 const struct shunt_plugin wr_messages = {

@@ -22,6 +22,7 @@
 #include <sys/epoll.h>
 
 #include "hca/tcp/tcp.h"
+#include "util/ip.h"
 #include "util/secret.h"
 
 /* The next address is dialled when the earlier ones have had this long. */
@@ -93,14 +94,6 @@ static bool is_v4(const struct shunt_ip *ip)
 	return !memcmp(ip->bytes, prefix, sizeof(prefix));
 }
 
-static int common_bits(const struct shunt_ip *a, const struct shunt_ip *b)
-{
-	for (size_t i = 0; i < sizeof(a->bytes); i++)
-		if (a->bytes[i] != b->bytes[i])
-			return 8 * i + __builtin_clz(a->bytes[i] ^ b->bytes[i]) - 24;
-	return 8 * sizeof(a->bytes);
-}
-
 /* Of our addresses of the same family, the one most likely to share a subnet with `to`. */
 static const struct shunt_ip *choose_source(const struct tcp_address *own,
 					    const struct shunt_ip *to)
@@ -109,7 +102,7 @@ static const struct shunt_ip *choose_source(const struct tcp_address *own,
 
 	for (const struct shunt_ip *ip = own->ips; ip < own->ips + own->nr_ips; ip++)
 		if (is_v4(ip) == is_v4(to) &&
-		    (!best || common_bits(ip, to) > common_bits(best, to)))
+		    (!best || ip_common_bits(ip, to) > ip_common_bits(best, to)))
 			best = ip;
 	return best;
 }
@@ -127,8 +120,11 @@ static void note_failure(struct tcp_qp *qp, int dialled, int error)
 static bool dial(struct tcp_qp *qp, int index)
 {
 	const struct shunt_ip *to = &qp->remote.ips[index], *from = choose_source(&qp->address, to);
+	const struct shunt_hca *hca = qp->worker->hca;
 	struct tcp_socket *socket;
-	int fd = from ? services->inet->dial(qp->worker->hca->settings, from, to, qp->remote.port) :
+	int fd = from ? services->inet->dial_through(hca->settings,
+						     qp->is_rail ? hca->interface.name : NULL, from,
+						     to, qp->remote.port) :
 			-EAFNOSUPPORT;
 	int error =
 		tcp_socket_open(qp->worker, fd, EPOLLOUT | EPOLLRDHUP, candidate_ready, &socket);
@@ -287,8 +283,9 @@ static int connect_to_self(struct tcp_qp *qp)
 	struct tcp_socket *looped;
 	int fd, error;
 
-	getsockname(list_first_entry(&worker->listeners, struct tcp_socket, node)->fd, address,
-		    &length);
+	getsockname(list_first_entry(&worker->doors[qp->is_rail].listeners, struct tcp_socket, node)
+			    ->fd,
+		    address, &length);
 	/* Both families have it at the same place. */
 	own.sin6_port = 0;
 	services->fd_begin();

@@ -15,8 +15,8 @@
 
 static void drop_stranger(struct tcp_socket *stranger, const char *why)
 {
-	services->log(SHUNT_LOG_DEBUG, "dropped a connection to port %u of %s: %s",
-		      stranger->worker->address.port, stranger->worker->hca->interface.name, why);
+	services->log(SHUNT_LOG_DEBUG, "dropped a connection to %s: %s",
+		      stranger->worker->hca->interface.name, why);
 	stranger->worker->nr_strangers--;
 	tcp_socket_close(stranger);
 }
@@ -87,8 +87,9 @@ void tcp_hear_strangers(struct shunt_hca_worker *worker)
 
 	list_for_each_entry_safe(socket, next, &worker->strangers, node)
 		stranger_ready(socket, 0);
-	list_for_each_entry(socket, &worker->listeners, node)
-		listener_ready(socket, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(worker->doors); i++)
+		list_for_each_entry(socket, &worker->doors[i].listeners, node)
+			listener_ready(socket, 0);
 }
 
 void tcp_expire_strangers(struct shunt_hca_worker *worker, uint64_t now)
@@ -102,10 +103,11 @@ void tcp_expire_strangers(struct shunt_hca_worker *worker, uint64_t now)
 }
 
 /* Returns the last failure, though other addresses may have worked. */
-static int listen_on_all(struct shunt_hca_worker *worker)
+static int listen_on_all(struct shunt_hca_worker *worker, bool for_rails)
 {
 	const struct shunt_interface *interface = &worker->hca->interface;
-	struct tcp_address *address = &worker->address;
+	struct tcp_door *door = &worker->doors[for_rails];
+	struct tcp_address *address = &door->address;
 	int result = 0;
 
 	*address = (struct tcp_address){ .magic = TCP_MAGIC, .version = TCP_VERSION };
@@ -120,25 +122,28 @@ static int listen_on_all(struct shunt_hca_worker *worker)
 			result = error;
 			continue;
 		}
-		list_add_tail(&listener->node, &worker->listeners);
+		if (for_rails)
+			services->inet->confine(fd, interface->name);
+		list_add_tail(&listener->node, &door->listeners);
 		address->port = port;
 		address->ips[address->nr_ips++] = interface->ips[i];
 	}
 	return result;
 }
 
-int tcp_listen(struct shunt_hca_worker *worker)
+int tcp_listen(struct shunt_hca_worker *worker, bool for_rails)
 {
+	struct tcp_door *door = &worker->doors[for_rails];
 	int error = worker->timer ? 0 : tcp_timer_create(worker);
 
-	if (error || worker->address.nr_ips)
+	if (error || door->address.nr_ips)
 		return error;
 	for (int i = 0; i < PORT_TRIES; i++) {
-		tcp_sockets_close(&worker->listeners);
-		error = listen_on_all(worker);
+		tcp_sockets_close(&door->listeners);
+		error = listen_on_all(worker, for_rails);
 		/* A range would give the same port again. */
 		if (error != -EADDRINUSE || worker->hca->settings->first_port)
 			break;
 	}
-	return worker->address.nr_ips ? 0 : error;
+	return door->address.nr_ips ? 0 : error;
 }

@@ -119,6 +119,9 @@ static const struct shunt_message_ops tcp_messages = {
 	.gather = tcp_gather,
 	.commit_with_tail = tcp_commit_with_tail,
 	.take_tail = tcp_take_tail,
+	.rail_create = tcp_rail_create,
+	.qp_silence = tcp_qp_silence,
+	.qp_abort = tcp_qp_abort,
 };
 
 const struct shunt_plugin shunt_plugin = {

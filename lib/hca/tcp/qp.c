@@ -26,10 +26,10 @@
 #define LINGER_NS (200 * NS_PER_MS)
 #define DISCARD_BYTES ((size_t)16 * MIB)
 
-int tcp_qp_create(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd,
-		  struct shunt_hca_qp **created)
+static int create_qp(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd, bool is_rail,
+		     struct shunt_hca_qp **created)
 {
-	int error = tcp_listen(worker);
+	int error = tcp_listen(worker, is_rail);
 	struct tcp_qp *qp;
 
 	if (error)
@@ -37,7 +37,8 @@ int tcp_qp_create(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd,
 	qp = calloc(1, sizeof(*qp));
 	if (!qp)
 		return services->fail(-ENOMEM, "no memory for a tcp QP");
-	qp->address = worker->address;
+	qp->is_rail = is_rail;
+	qp->address = worker->doors[is_rail].address;
 	error = services->random(&qp->address.id, sizeof(qp->address.id)) ?:
 			services->random(qp->address.token, TCP_TOKEN_BYTES);
 	if (error) {
@@ -54,6 +55,18 @@ int tcp_qp_create(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd,
 	list_add_tail(&qp->node, &worker->unconnected);
 	*created = &qp->base;
 	return 0;
+}
+
+int tcp_qp_create(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd,
+		  struct shunt_hca_qp **created)
+{
+	return create_qp(worker, pd, false, created);
+}
+
+int tcp_rail_create(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd,
+		    struct shunt_hca_qp **created)
+{
+	return create_qp(worker, pd, true, created);
 }
 
 void tcp_qp_address(struct shunt_hca_qp *base, struct shunt_qp_address *address)
@@ -203,6 +216,16 @@ static void lingering_ready(struct tcp_socket *socket, uint32_t events)
 		socket->has_shut = !shutdown(socket->fd, SHUT_WR);
 }
 
+void tcp_qp_abort(struct shunt_hca_qp *base)
+{
+	const struct linger reset = { .l_onoff = 1 };
+	struct tcp_qp *qp = to_tcp_qp(base);
+
+	if (qp->socket)
+		setsockopt(qp->socket->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+	tcp_qp_end(qp, -ECANCELED);
+}
+
 void tcp_qp_destroy(struct shunt_hca_qp *base)
 {
 	struct tcp_qp *qp = to_tcp_qp(base);
@@ -261,18 +284,41 @@ void tcp_expect_ack(struct tcp_qp *qp)
  * Keep-alives guard only a socket with nothing to send, and TCP_USER_TIMEOUT would also break one
  * whose peer merely does not read. A live host answers both data and probes of its full window.
  */
-static bool is_silent(struct tcp_qp *qp, uint64_t now)
+static uint64_t question(const struct tcp_qp *qp, uint64_t now, uint8_t least_probes,
+			 uint64_t *questioned_at)
 {
-	uint64_t period = silence_period(qp->worker), silence;
 	struct tcp_info info = {};
 	socklen_t length = sizeof(info);
+	uint64_t silence;
 
 	getsockopt(qp->socket->fd, IPPROTO_TCP, TCP_INFO, &info, &length);
 	silence = info.tcpi_last_ack_recv * NS_PER_MS;
-	if (!info.tcpi_unacked && !info.tcpi_probes)
-		qp->tx.questioned_at = 0;
-	else if (!qp->tx.questioned_at || silence < now - qp->tx.questioned_at)
-		qp->tx.questioned_at = now;
+	if (!info.tcpi_unacked && info.tcpi_probes < least_probes)
+		*questioned_at = 0;
+	else if (!*questioned_at || silence < now - *questioned_at)
+		*questioned_at = now;
+	return silence;
+}
+
+/* A host answers at most two probes a second, so one that goes unanswered says little. */
+int64_t tcp_qp_silence(struct shunt_hca_qp *base)
+{
+	struct tcp_qp *qp = to_tcp_qp(base);
+	uint64_t now = clock_ns(), *since = &qp->tx.rail_questioned_at;
+
+	if (!unsent_bytes(qp)) {
+		*since = 0;
+		return -1;
+	}
+	question(qp, now, 2, since);
+	return *since ? (int64_t)(now - *since) : 0;
+}
+
+static bool is_silent(struct tcp_qp *qp, uint64_t now)
+{
+	uint64_t period = silence_period(qp->worker);
+	uint64_t silence = question(qp, now, 1, &qp->tx.questioned_at);
+
 	return qp->tx.questioned_at && qp->tx.questioned_at != now &&
 	       silence >= (SILENCE_CHECKS - 1) * period;
 }

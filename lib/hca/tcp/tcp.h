@@ -92,6 +92,8 @@ struct tcp_sender {
 	uint32_t streak, streak_at_poll;
 	/* When the peer's host was first found to owe an answer, or 0. */
 	uint64_t questioned_at;
+	/* The same, for tcp_qp_silence(). */
+	uint64_t rail_questioned_at;
 	/* What is left of the peer's reads. */
 	uint32_t first_response, nr_responses;
 	struct tcp_range responses[TCP_MAX_READS];
@@ -107,6 +109,7 @@ struct tcp_qp {
 	bool has_news;
 	/* We gave up on its host, so the end of the input is not the peer's doing. */
 	bool fell_silent;
+	bool is_rail;
 	struct list_head active, unconfirmed;
 	/* On the worker's unconnected or lingering QPs, if it is one. */
 	struct list_head node;
@@ -120,6 +123,12 @@ struct tcp_qp {
 	struct list_head candidates;
 	uint32_t nr_dialled;
 	int dial_error;
+};
+
+/* Listening sockets, and what the addresses of the QPs that use them have in common. */
+struct tcp_door {
+	struct list_head listeners;
+	struct tcp_address address;
 };
 
 struct shunt_hca_worker {
@@ -143,10 +152,10 @@ struct shunt_hca_worker {
 	/* QPs that have yet to connect, that were destroyed with bytes unsent, that await ACKs. */
 	struct list_head unconnected, lingering, unconfirmed;
 	/* Closed sockets are freed only when no event can point to them. */
-	struct list_head listeners, strangers, closed;
+	struct list_head strangers, closed;
 	uint32_t nr_strangers;
-	/* What all its QPs' addresses have in common. */
-	struct tcp_address address;
+	/* The second is for rails, which keep to the interface. */
+	struct tcp_door doors[2];
 	struct tcp_socket *timer;
 	/* When handshakes and silent hosts are next looked at, and what the timer is set to. */
 	uint64_t handshakes_at, silence_at, timer_at;
@@ -211,7 +220,7 @@ void tcp_buffer_put(struct shunt_hca_worker *worker, char **data);
 
 /* listener.c */
 
-int tcp_listen(struct shunt_hca_worker *worker);
+int tcp_listen(struct shunt_hca_worker *worker, bool for_rails);
 /* Takes in every greeting that has come so far. */
 void tcp_hear_strangers(struct shunt_hca_worker *worker);
 void tcp_expire_strangers(struct shunt_hca_worker *worker, uint64_t now);
@@ -229,6 +238,10 @@ void tcp_check_handshakes(struct shunt_hca_worker *worker, uint64_t now);
 
 int tcp_qp_create(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd,
 		  struct shunt_hca_qp **created);
+int tcp_rail_create(struct shunt_hca_worker *worker, struct shunt_hca_pd *pd,
+		    struct shunt_hca_qp **created);
+int64_t tcp_qp_silence(struct shunt_hca_qp *base);
+void tcp_qp_abort(struct shunt_hca_qp *base);
 void tcp_qp_destroy(struct shunt_hca_qp *base);
 void tcp_qp_address(struct shunt_hca_qp *base, struct shunt_qp_address *address);
 int tcp_qp_abandoned(struct shunt_hca_qp *base);

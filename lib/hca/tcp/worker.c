@@ -45,7 +45,8 @@ int tcp_worker_create(struct shunt_hca *hca, struct shunt_hca_worker **created)
 	list_init(&worker->unconnected);
 	list_init(&worker->lingering);
 	list_init(&worker->unconfirmed);
-	list_init(&worker->listeners);
+	list_init(&worker->doors[0].listeners);
+	list_init(&worker->doors[1].listeners);
 	list_init(&worker->strangers);
 	list_init(&worker->closed);
 	*created = worker;
@@ -54,7 +55,8 @@ int tcp_worker_create(struct shunt_hca *hca, struct shunt_hca_worker **created)
 
 void tcp_worker_destroy(struct shunt_hca_worker *worker)
 {
-	tcp_sockets_close(&worker->listeners);
+	tcp_sockets_close(&worker->doors[0].listeners);
+	tcp_sockets_close(&worker->doors[1].listeners);
 	tcp_sockets_close(&worker->strangers);
 	tcp_finish_lingering(worker);
 	if (worker->timer)

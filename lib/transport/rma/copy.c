@@ -27,7 +27,7 @@ static int run(struct shunt_remote *remote, struct shunt_copy *copy, uint64_t of
 	copy->pieces = &piece;
 	copy->remote = remote->key.address + offset;
 	copy->rkey = is_keyed ? remote_device_keys(remote)->rkey : 0;
-	error = peer->rails[0].ops->copy(peer->rails[0].qp, copy);
+	error = peer->rail.ops->copy(peer->rail.qp, copy);
 	copy->pieces = NULL;
 	if (!is_keyed)
 		gate_leave(remote->gate);
@@ -80,7 +80,7 @@ int copy_start(struct rma_op *op)
 /* A program whose gets all end at once makes no progress, so the rail is looked at too. */
 static bool is_silent(const struct rma_flow *flow)
 {
-	const struct rail *rail = &flow->peer->rails[0];
+	const struct rail *rail = &flow->peer->rail;
 	uint32_t length;
 
 	return flow->is_silent && flow->silent_sequence == flow->peer->rx_sequence &&

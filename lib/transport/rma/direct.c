@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "transport/observe.h"
+#include "transport/bond/bond.h"
 #include "transport/rendezvous.h"
 #include "transport/rma/flow.h"
 
@@ -24,6 +25,7 @@ struct bounce_pool {
 	/* NULL if they could not be registered, for this reason. */
 	struct shunt_hca_mr *mr;
 	char why[ERROR_TEXT_BYTES];
+	const struct shunt_plugin *plugin;
 	/* A bit for each. */
 	uint64_t in_use;
 };
@@ -60,6 +62,7 @@ static struct bounce_pool *create_pool(struct shunt_peer *peer)
 		free(pool);
 		return NULL;
 	}
+	pool->plugin = peer_device(peer)->plugin;
 	if (registry_pin_apart(peer->worker->context, peer_device(peer), &buffer, &pool->mr)) {
 		snprintf(pool->why, sizeof(pool->why), "%s", shunt_last_error());
 		observe_fallback(peer, FALLBACK_UNREGISTERED, pool->why);
@@ -71,13 +74,13 @@ static struct bounce_pool *create_pool(struct shunt_peer *peer)
 
 void bounce_pools_destroy(struct shunt_worker *worker)
 {
-	for (int i = 0; i < worker->context->nr_devices; i++) {
+	for (int i = 0; i <= MAX_PORTS; i++) {
 		struct bounce_pool *pool = worker->rma->bounce_pools[i];
 
 		if (!pool)
 			continue;
 		if (pool->mr)
-			worker->context->devices[i].plugin->mr_deregister(pool->mr);
+			pool->plugin->mr_deregister(pool->mr);
 		free(pool->buffers);
 		free(pool);
 	}
@@ -87,7 +90,9 @@ bool direct_is_ready(struct rma_flow *flow)
 {
 	struct shunt_peer *peer = flow->peer;
 	struct bounce_pool **pool =
-		&peer->worker->rma->bounce_pools[peer->rails[0].port - peer->worker->ports];
+		&peer->worker->rma
+			 ->bounce_pools[peer->bond ? MAX_PORTS :
+						     peer->rail.port - peer->worker->ports];
 
 	if (flow->direct)
 		return true;
@@ -124,8 +129,8 @@ void direct_lease(struct rma_op *op)
 }
 
 /* The next part, aimed at `offset` in the window; NULL if there is no room for one yet. */
-static struct part *next_part(struct shunt_remote *remote, enum shunt_copy_opcode opcode,
-			      uint64_t offset, bool bounces)
+static struct part *next_part(struct shunt_remote *remote, uint32_t opcode, uint64_t offset,
+			      bool bounces)
 {
 	struct rma_direct *direct = remote->flow->direct;
 	struct part *part = &direct->parts[direct->posted % MAX_PARTS];
@@ -133,7 +138,7 @@ static struct part *next_part(struct shunt_remote *remote, enum shunt_copy_opcod
 
 	if (direct->posted - direct->ended == MAX_PARTS ||
 	    direct->posted_bytes >= MAX_POSTED_BYTES || (bounces && !~pool->in_use) ||
-	    remote->flow->peer->rails[0].qp->status)
+	    remote->flow->peer->rail.qp->status)
 		return NULL;
 	*part = (struct part){ .access = { .opcode = opcode,
 					   .remote = remote->key.address + offset,
@@ -153,7 +158,7 @@ static uint64_t bounce_bit(const struct rma_direct *direct, const struct part *p
 
 static int post(struct rma_flow *flow, struct part *part, struct rma_op *op, uint64_t length)
 {
-	struct rail *rail = &flow->peer->rails[0];
+	struct rail *rail = &flow->peer->rail;
 	struct rma_direct *direct = flow->direct;
 	int error;
 
@@ -238,8 +243,9 @@ static int post_bounced(struct rma_op *op, const struct rma_block *block)
 /* A write is acknowledged before it has crossed to the GPU. A read of the window pushes it. */
 static int flush_to_gpu(struct rma_op *op)
 {
+	uint32_t opcode = op->flow->peer->bond ? BOND_FLUSH : SHUNT_COPY_READ;
 	int error = prove(op->remote);
-	struct part *part = error ? NULL : next_part(op->remote, SHUNT_COPY_READ, 0, true);
+	struct part *part = error ? NULL : next_part(op->remote, opcode, 0, true);
 
 	return part ? post(op->flow, part, op, 1) : error ?: -EAGAIN;
 }
@@ -294,7 +300,11 @@ static bool end_part(const struct part *part)
 	struct rma_op *op = part->op;
 	int error = part->access.status;
 
-	if (error)
+	if (error == -EXDEV)
+		error = fail(
+			-EHOSTUNREACH,
+			"the rails of all the devices that the window's key names have failed");
+	else if (error)
 		error_set(error, "RDMA over %s has failed: %s",
 			  peer_device(op->flow->peer)->info->name, error_describe(error));
 	else if (part->destination && !op->result)
@@ -325,7 +335,7 @@ bool direct_work(struct rma_flow *flow)
 		int status = part->access.status;
 
 		/* A QP that has failed is about to end the peer, and that tells why. */
-		if (status == -EINPROGRESS || (status && flow->peer->rails[0].qp->status))
+		if (status == -EINPROGRESS || (status && flow->peer->rail.qp->status))
 			break;
 		if (part->proved)
 			end_proof(part);

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/nearness.h"
 #include "transport/rma/window.h"
 
 #define PAGE_TOKENS 512
@@ -91,16 +92,39 @@ static int expose_to(struct shunt_window *window, int number)
 	return 0;
 }
 
+/* Of a set that is not empty. Distances may be slow to learn, so they count only in a crowd. */
+static int next_to_expose(const struct shunt_window *window, uint64_t set)
+{
+	const struct shunt_worker *worker = window->worker;
+	int gpu = window->queue ? window->place.gpu : -1, best = __builtin_ctzll(set);
+	const struct device *devices = worker->context->devices;
+
+	if (window->key.nr_devices + __builtin_popcountll(set) <= KEY_DEVICES)
+		return best;
+	for (int i = best + 1; i < MAX_PORTS; i++)
+		if (set >> i & 1 && device_distance(worker, &devices[i], gpu) <
+					    device_distance(worker, &devices[best], gpu))
+			best = i;
+	return best;
+}
+
 void window_expose(struct shunt_window *window)
 {
 	const struct shunt_context *context = window->worker->context;
+	uint64_t left = 0;
 
 	for (int i = 0; i < context->nr_devices && window->key.length; i++)
-		if (context->devices[i].caps & (SHUNT_CAP_KEYED_COPY | SHUNT_CAP_ASYNC_WRITE) &&
-		    expose_to(window, i))
+		if (context->devices[i].caps & (SHUNT_CAP_KEYED_COPY | SHUNT_CAP_ASYNC_WRITE))
+			left |= 1ull << i;
+	while (left) {
+		int number = next_to_expose(window, left);
+
+		left &= ~(1ull << number);
+		if (expose_to(window, number))
 			log_info("over %s, the window at %p will need this worker's progress: %s",
-				 context->devices[i].info->name, window->address,
+				 context->devices[number].info->name, window->address,
 				 shunt_last_error());
+	}
 }
 
 static void set_token(struct shunt_window *window, uint64_t token)
@@ -118,10 +142,12 @@ void window_publish(struct shunt_window *window)
 /* A peer whose QP we have yet to see connect may have seen that already. */
 static bool may_use_rdma(const struct shunt_peer *peer, const struct shunt_window *window)
 {
-	if ((peer->phase != PEER_WIRING && peer->phase != PEER_UP) || !peer->rails[0].qp ||
+	if ((peer->phase != PEER_WIRING && peer->phase != PEER_UP) || !peer->rail.qp ||
 	    !peer_has_cap(peer, SHUNT_CAP_ASYNC_WRITE))
 		return false;
-	return memchr(window->key.device_numbers, (int)(peer->rails[0].port - peer->worker->ports),
+	if (peer->bond)
+		return window->key.nr_devices;
+	return memchr(window->key.device_numbers, (int)(peer->rail.port - peer->worker->ports),
 		      window->key.nr_devices);
 }
 

@@ -33,8 +33,8 @@ struct rma_worker {
 	struct shunt_window **windows;
 	uint32_t nr_slots, first_free_slot;
 	struct token_page *token_pages;
-	/* For each device. */
-	struct bounce_pool *bounce_pools[MAX_PORTS];
+	/* For each device, and the last for all bonds. */
+	struct bounce_pool *bounce_pools[MAX_PORTS + 1];
 };
 
 struct rma_flow {
@@ -78,7 +78,7 @@ static inline bool flow_has_cap(const struct rma_flow *flow, uint64_t cap)
 /* Lets the device send the messages between two calls together. Nothing may be read meanwhile. */
 static inline void flow_gather(const struct rma_flow *flow, bool on)
 {
-	const struct rail *rail = &flow->peer->rails[0];
+	const struct rail *rail = &flow->peer->rail;
 
 	if (rail->ops->gather)
 		rail->ops->gather(rail->qp, on);

@@ -67,7 +67,7 @@ static int send_puts(struct rma_op *op)
 {
 	struct shunt_peer *peer = op->flow->peer;
 	uint64_t most =
-		min_u64(peer->rails[0].qp->max_message - sizeof(struct wire_part), FRAGMENT_BYTES);
+		min_u64(peer->rail.qp->max_message - sizeof(struct wire_part), FRAGMENT_BYTES);
 	struct rma_block block;
 	int result;
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* A peer's queue: starting operations in order, on their paths, with signals after their data. */
+#include "transport/bond/bond.h"
 #include "transport/gpu.h"
 #include "transport/rendezvous.h"
 #include "transport/rma/flow.h"
@@ -29,7 +30,7 @@ static int pass_gpu_fence(struct rma_op *op)
 }
 
 /* A kind of memory that the device never takes is no fallback. */
-static void note_if_unregistered(const struct shunt_remote *remote)
+static void note_if_unregistered(struct shunt_remote *remote)
 {
 	const struct window_key *key = &remote->key;
 	struct shunt_peer *peer = remote->flow->peer;
@@ -50,6 +51,8 @@ static int choose_path(struct rma_op *op)
 	const char *why;
 
 	op->has_begun = true;
+	if (op->flow->peer->bond && op->length > EAGER_MAX_BYTES)
+		bond_follow(op->flow->peer->bond, &op->place);
 	if (op->length && op->kind <= RMA_GET)
 		note_if_unregistered(remote);
 	op->path = remote_route(remote, op->kind, &op->place, &why);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "transport/connect.h"
+#include "transport/bond/bond.h"
 #include "transport/rma/flow.h"
 #include "transport/threads.h"
 #include "util/settings.h"
@@ -48,6 +49,7 @@ void remote_put(struct shunt_remote *remote)
 	remote_detach(remote);
 	list_del(&remote->in_worker);
 	free(remote->why);
+	free(remote->bond_keys);
 	free(remote);
 }
 
@@ -101,10 +103,37 @@ void remote_detach(struct shunt_remote *remote)
 	list_del_init(&remote->in_flow);
 }
 
-const struct key_device *remote_device_keys(const struct shunt_remote *remote)
+struct bond_keys {
+	struct key_device as_device;
+	struct rail_keys window, token;
+};
+
+/* NULL if memory has run out. */
+static struct bond_keys *make_bond_keys(const struct window_key *key)
 {
+	struct bond_keys *keys = calloc(1, sizeof(*keys));
+
+	if (!keys)
+		return NULL;
+	keys->as_device = (struct key_device){ (uintptr_t)&keys->window, (uintptr_t)&keys->token };
+	keys->window.count = keys->token.count = key->nr_devices;
+	for (int i = 0; i < key->nr_devices; i++) {
+		keys->window.devices[i] = keys->token.devices[i] = key->device_numbers[i];
+		keys->window.keys[i] = key->devices[i].rkey;
+		keys->token.keys[i] = key->devices[i].token_rkey;
+	}
+	return keys;
+}
+
+const struct key_device *remote_device_keys(struct shunt_remote *remote)
+{
+	if (remote->flow->peer->bond) {
+		remote->bond_keys = remote->bond_keys ?: make_bond_keys(&remote->key);
+		return remote->bond_keys && remote->key.nr_devices ? &remote->bond_keys->as_device :
+								     NULL;
+	}
 	for (int i = 0; i < remote->key.nr_devices; i++)
-		if (remote->key.device_numbers[i] == remote->flow->peer->rails[0].remote_device)
+		if (remote->key.device_numbers[i] == remote->flow->peer->rail.remote_device)
 			return &remote->key.devices[i];
 	return NULL;
 }
@@ -154,13 +183,14 @@ static struct route route_on_host(struct shunt_remote *remote, enum rma_kind kin
 			"the window is private memory; memory from shunt_alloc() would be mapped");
 }
 
-static struct route route_by_device(const struct shunt_remote *remote, enum rma_kind kind)
+static struct route route_by_device(struct shunt_remote *remote, enum rma_kind kind)
 {
 	const struct rma_flow *flow = remote->flow;
 
 	if (!flow_has_cap(flow, SHUNT_CAP_KEYED_COPY | SHUNT_CAP_ASYNC_WRITE))
 		return by_messages("the device reaches no memory without the target's help");
-	if (!remote_device_keys(remote))
+	if (!remote_device_keys(remote) ||
+	    (flow->peer->bond && !bond_can_use(flow->peer->bond, &remote->bond_keys->window)))
 		return by_messages(
 			"the target could not register the window with the device; SHUNT_LOG=info there tells why");
 	if (flow_has_cap(flow, SHUNT_CAP_KEYED_COPY) &&
@@ -169,6 +199,9 @@ static struct route route_by_device(const struct shunt_remote *remote, enum rma_
 				       "the window is registered, and the kernel copies" };
 	if (kind == RMA_ATOMIC || !flow_has_cap(flow, SHUNT_CAP_ASYNC_WRITE))
 		return by_messages("a device's atomics need not be atomic to the target's CPU");
+	if (kind == RMA_STORE && flow->peer->bond)
+		return by_messages(
+			"a write whose rail fails may land twice, which a signal must not");
 	if (!direct_is_ready(remote->flow))
 		return by_messages(shunt_last_error());
 	return (struct route){ PATH_DIRECT, "the window is registered for the device's RDMA" };

@@ -65,6 +65,8 @@ struct shunt_remote {
 	/* When a read last found its token in place; see expose.c. */
 	uint64_t proved_at;
 	bool is_proving;
+	/* What stands for all its devices' keys on a bond; made on first use. */
+	struct bond_keys *bond_keys;
 	/* On flow->remotes until the peer is closed, and on the worker's list to the end. */
 	struct list_head in_flow, in_worker;
 };
@@ -93,7 +95,7 @@ enum rma_path remote_route(struct shunt_remote *remote, enum rma_kind kind,
 enum shunt_protocol remote_protocol(const struct shunt_remote *remote, enum rma_path path,
 				    const struct memory_place *place);
 /* Its keys for the device at the other end of the rail, or NULL. */
-const struct key_device *remote_device_keys(const struct shunt_remote *remote);
+const struct key_device *remote_device_keys(struct shunt_remote *remote);
 
 /* mapping.c */
 

@@ -251,8 +251,8 @@ static void launch_ahead(struct shunt_worker *worker, struct rma_serve *serve)
 static bool send_bytes(struct shunt_peer *peer, struct answer *answer)
 {
 	struct shunt_window *window = window_find(peer->worker, answer->slot, answer->secret);
-	uint64_t most = min_u64(peer->rails[0].qp->max_message - sizeof(struct wire_header),
-				FRAGMENT_BYTES);
+	uint64_t most =
+		min_u64(peer->rail.qp->max_message - sizeof(struct wire_header), FRAGMENT_BYTES);
 
 	if (!window && !answer->staged) {
 		answer->outcome = PART_STALE;

@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define FAKENIC_MAX_DEVICES 8
+
 struct fakenic_controls {
 	/* Counted over the process. */
 	uint64_t registrations, gpu_registrations, pinned_bytes, gpu_bytes;
@@ -20,6 +22,17 @@ struct fakenic_controls {
 	bool is_unplugged;
 	/* Requests that have had no answer fail. */
 	bool is_out_of_retries;
+
+	/* With FAKENIC_DEVICES=N there are N devices, and each reaches any of the peer's. */
+
+	/* Bits for devices whose cables are cut: what is sent from or to them goes unanswered. */
+	uint32_t cut;
+	/* If set, the QP of one request in this many breaks, before or after that has taken effect.
+	 */
+	uint32_t break_one_in;
+	uint64_t seed, breaks;
+	/* What each device has sent, written and read. */
+	uint64_t moved_bytes[FAKENIC_MAX_DEVICES];
 };
 
 #endif

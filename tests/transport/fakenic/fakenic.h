@@ -29,18 +29,24 @@ extern const struct shunt_work_ops fakenic_work;
 #define insist(condition) ((condition) ? (void)0 : give_up(#condition))
 __attribute__((noreturn)) void give_up(const char *rule);
 
+/* A device, and also its PD. */
+struct shunt_hca {
+	int number;
+};
+
 /* Its keys are its address, at which a reader finds it. */
 struct mr {
 	struct shunt_hca_mr keys;
 	struct shunt_hca_mr_attr attr;
 	/* Where the CPU reaches its first byte, and for GPU memory the mapping that holds that. */
 	char *view, *mapping;
+	int device;
 };
 
 int pin(uint64_t bytes);
 void unpin(uint64_t bytes);
 /* NULL unless the registration allows it. */
-char *mr_reach(const struct mr *mr, uint64_t key, uint64_t address, uint64_t length,
+char *mr_reach(const struct mr *mr, int device, uint64_t key, uint64_t address, uint64_t length,
 	       uint32_t access);
 
 #endif

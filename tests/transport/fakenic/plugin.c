@@ -13,6 +13,8 @@
 
 const struct shunt_services *services;
 struct fakenic_controls fakenic_controls;
+static struct shunt_hca devices[FAKENIC_MAX_DEVICES] = { { 0 }, { 1 }, { 2 }, { 3 },
+							 { 4 }, { 5 }, { 6 }, { 7 } };
 
 void give_up(const char *rule)
 {
@@ -28,9 +30,11 @@ static int load(const struct shunt_services *given)
 
 static int query(int index, struct shunt_device_info *info)
 {
-	if (index)
+	long count = strtol(getenv("FAKENIC_DEVICES") ?: "1", NULL, 10);
+
+	if (index >= count || index >= FAKENIC_MAX_DEVICES)
 		return -ENODEV;
-	memcpy(info->name, "fakenic0", sizeof("fakenic0"));
+	snprintf(info->name, sizeof(info->name), "fakenic%d", index);
 	memcpy(info->interface, "lo", sizeof("lo"));
 	info->priority = 700;
 	info->caps =
@@ -49,7 +53,7 @@ static int open_device(const struct shunt_device_info *info, struct shunt_hca **
 {
 	/* Yama would let only our ancestors read. */
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-	*hca = (struct shunt_hca *)&fakenic_controls;
+	*hca = &devices[info->name[strlen("fakenic")] - '0'];
 	return 0;
 }
 
@@ -119,7 +123,11 @@ static int mr_register(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr *
 
 	if (!mr)
 		return -ENOMEM;
-	*mr = (struct mr){ { (uintptr_t)mr, (uintptr_t)mr }, *attr, attr->address, NULL };
+	*mr = (struct mr){ { (uintptr_t)mr, (uintptr_t)mr },
+			   *attr,
+			   attr->address,
+			   NULL,
+			   ((struct shunt_hca *)pd)->number };
 	error = attr->kind == SHUNT_MEMORY_DEVICE ? pin_gpu(mr) : pin(attr->length);
 	if (error) {
 		free(mr);
@@ -144,12 +152,12 @@ static void mr_deregister(struct shunt_hca_mr *keys)
 	free(mr);
 }
 
-char *mr_reach(const struct mr *mr, uint64_t key, uint64_t address, uint64_t length,
+char *mr_reach(const struct mr *mr, int device, uint64_t key, uint64_t address, uint64_t length,
 	       uint32_t access)
 {
 	uint64_t offset = address - (uintptr_t)mr->attr.address;
 
-	if (mr->keys.rkey != key || access & ~mr->attr.access ||
+	if (mr->keys.rkey != key || mr->device != device || access & ~mr->attr.access ||
 	    !range_within(offset, length, mr->attr.length))
 		return NULL;
 	return mr->view + offset;

@@ -23,7 +23,7 @@ struct inbox {
 };
 
 struct address {
-	int pid, inbox, bell;
+	int pid, inbox, bell, device;
 	uint64_t cookie;
 };
 
@@ -56,6 +56,8 @@ struct shunt_hca_work_qp {
 	struct address own, remote;
 	struct inbox *inbox, *outbox;
 	int remote_bell, status;
+	/* Nothing gets through after a request that has failed, and no send after a lost one. */
+	bool is_severed, has_lost_send;
 	/* A request keeps its place until a signalled one has completed. */
 	uint64_t posted, finished, retired;
 	struct request requests[MAX_SEND_DEPTH];
@@ -116,10 +118,11 @@ static void complete(struct shunt_hca_work_qp *qp, struct shunt_wc wc)
 	cq->entries[(cq->first + cq->count++) % cq->depth] = wc;
 }
 
-static char *reach_local(const struct shunt_sge *sge, uint32_t access)
+static char *reach_local(const struct shunt_hca_work_qp *qp, const struct shunt_sge *sge,
+			 uint32_t access)
 {
-	char *view = mr_reach((struct mr *)(uintptr_t)sge->lkey, sge->lkey, (uintptr_t)sge->address,
-			      sge->length, access);
+	char *view = mr_reach((struct mr *)(uintptr_t)sge->lkey, qp->own.device, sge->lkey,
+			      (uintptr_t)sge->address, sge->length, access);
 
 	insist(view);
 	return view;
@@ -137,7 +140,7 @@ static void take_arrivals(struct shunt_hca_work_qp *qp)
 
 		insist(queue->count && slot->length <= receive->sge.length);
 		queue->count--;
-		memcpy(reach_local(&receive->sge, SHUNT_ACCESS_LOCAL_WRITE), slot->bytes,
+		memcpy(reach_local(qp, &receive->sge, SHUNT_ACCESS_LOCAL_WRITE), slot->bytes,
 		       slot->length);
 		complete(qp, (struct shunt_wc){ .id = receive->id,
 						.length = slot->length,
@@ -150,7 +153,37 @@ static void take_arrivals(struct shunt_hca_work_qp *qp)
 
 static bool peer_answers(const struct shunt_hca_work_qp *qp)
 {
-	return qp->outbox && load_acquire(&qp->outbox->is_open) && !fakenic_controls.is_unplugged;
+	return qp->outbox && load_acquire(&qp->outbox->is_open) && !fakenic_controls.is_unplugged &&
+	       !(fakenic_controls.cut & (1u << qp->own.device | 1u << qp->remote.device));
+}
+
+static bool breaks_now(void)
+{
+	uint64_t *seed = &fakenic_controls.seed;
+
+	if (!fakenic_controls.break_one_in)
+		return false;
+	*seed = *seed * 6364136223846793005ull + 1442695040888963407ull;
+	if ((*seed >> 33) % (2ull * fakenic_controls.break_one_in))
+		return false;
+	count_up(breaks, 1);
+	return true;
+}
+
+/* A request that is lost, or whose acknowledgement is, takes the QP with it. */
+static int carry_out(struct shunt_hca_work_qp *qp, const struct request *request,
+		     int (*act)(struct shunt_hca_work_qp *qp, const struct request *request))
+{
+	int status = SHUNT_WC_PEER_GONE;
+
+	if (!qp->is_severed && !breaks_now())
+		status = act(qp, request);
+	if (!status)
+		count_up(moved_bytes[qp->own.device], request->sge.length);
+	if (!status && breaks_now())
+		status = SHUNT_WC_PEER_GONE;
+	qp->is_severed |= status == SHUNT_WC_PEER_GONE;
+	return status;
 }
 
 static bool copy_in(int pid, void *to, uint64_t from, size_t length)
@@ -163,7 +196,8 @@ static bool copy_in(int pid, void *to, uint64_t from, size_t length)
 static int do_rdma(struct shunt_hca_work_qp *qp, const struct request *request)
 {
 	bool is_read = request->wr.opcode == SHUNT_WR_READ;
-	struct iovec local = { reach_local(&request->sge, is_read ? SHUNT_ACCESS_LOCAL_WRITE : 0),
+	struct iovec local = { reach_local(qp, &request->sge,
+					   is_read ? SHUNT_ACCESS_LOCAL_WRITE : 0),
 			       request->sge.length };
 	struct iovec remote = { .iov_len = local.iov_len };
 	ssize_t moved;
@@ -171,7 +205,8 @@ static int do_rdma(struct shunt_hca_work_qp *qp, const struct request *request)
 
 	if (!peer_answers(qp) || !copy_in(qp->remote.pid, &mr, request->wr.rkey, sizeof(mr)))
 		return -EINPROGRESS;
-	remote.iov_base = mr_reach(&mr, request->wr.rkey, request->wr.remote, local.iov_len,
+	remote.iov_base = mr_reach(&mr, qp->remote.device, request->wr.rkey, request->wr.remote,
+				   local.iov_len,
 				   is_read ? SHUNT_ACCESS_REMOTE_READ : SHUNT_ACCESS_REMOTE_WRITE);
 	if (!remote.iov_base)
 		return peer_answers(qp) ? SHUNT_WC_REMOTE_ACCESS : -EINPROGRESS;
@@ -205,10 +240,11 @@ static void finish_requests(struct shunt_hca_work_qp *qp)
 		if (qp->status) {
 			request->status = SHUNT_WC_FLUSHED;
 		} else if (is_rdma(&request->wr) && !has_moved) {
-			request->status = do_rdma(qp, request);
+			request->status = carry_out(qp, request, do_rdma);
 			has_moved = true;
 		}
-		if (request->status == -EINPROGRESS && fakenic_controls.is_out_of_retries)
+		if (request->status == -EINPROGRESS && fakenic_controls.is_out_of_retries &&
+		    (!is_rdma(&request->wr) || !peer_answers(qp)))
 			request->status = SHUNT_WC_PEER_GONE;
 		if (request->status == -EINPROGRESS)
 			return;
@@ -319,7 +355,8 @@ static int qp_create(struct shunt_hca_pd *pd, const struct shunt_hca_qp_attr *at
 	insist(!services->local->memory_map(fd, sizeof(struct inbox), (void **)&qp->inbox));
 	insist(!services->random(&qp->inbox->cookie, sizeof(qp->inbox->cookie)));
 	qp->attr = *attr;
-	qp->own = (struct address){ getpid(), fd, attr->send_cq->bell[1], qp->inbox->cookie };
+	qp->own = (struct address){ getpid(), fd, attr->send_cq->bell[1],
+				    ((struct shunt_hca *)pd)->number, qp->inbox->cookie };
 	qp->receives = attr->srq ?: make_receive_queue(attr->recv_depth);
 	qp->remote_bell = -1;
 	qp->status = -ENOTCONN;
@@ -397,7 +434,8 @@ static int do_send(struct shunt_hca_work_qp *qp, const struct request *request)
 	count_up(sends, 1);
 	count_up(inline_sends, is_inline);
 	count_up(signalled_sends, !!(request->wr.flags & SHUNT_SEND_SIGNALED));
-	if (!peer_answers(qp))
+	qp->has_lost_send |= !peer_answers(qp);
+	if (qp->has_lost_send)
 		return -EINPROGRESS;
 	insist(outbox->written - load_acquire(&outbox->taken) < INBOX_SLOTS);
 	__auto_type slot = &outbox->slots[outbox->written % INBOX_SLOTS];
@@ -405,7 +443,8 @@ static int do_send(struct shunt_hca_work_qp *qp, const struct request *request)
 	slot->length = sge->length;
 	slot->imm = request->wr.imm;
 	if (sge->length)
-		memcpy(slot->bytes, is_inline ? sge->address : reach_local(sge, 0), sge->length);
+		memcpy(slot->bytes, is_inline ? sge->address : reach_local(qp, sge, 0),
+		       sge->length);
 	store_release(&outbox->written, outbox->written + 1);
 	smp_mb();
 	if (__atomic_exchange_n(&outbox->is_armed, 0, __ATOMIC_RELAXED))
@@ -426,7 +465,7 @@ static int post_send(struct shunt_hca_work_qp *qp, const struct shunt_send_wr *w
 	if (qp->status)
 		return 0;
 	if (wr->opcode == SHUNT_WR_SEND_IMM)
-		request->status = do_send(qp, request);
+		request->status = carry_out(qp, request, do_send);
 	else if (wr->opcode == SHUNT_WR_WRITE && !wr->nr_sges)
 		request->status = peer_answers(qp) ? SHUNT_WC_SUCCESS : -EINPROGRESS;
 	else
