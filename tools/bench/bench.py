@@ -11,6 +11,7 @@ from statistics import median
 
 import gpu
 import instructions
+import nccl
 import rails
 import rows
 import tracing
@@ -124,6 +125,16 @@ def print_posting(runs):
                       verdict(post_us, bound, True, f"{bound} us"), ""))
 
 
+def bench_nccl(options, repeats):
+    chosen = {plugin: selected for plugin, table in rows.NCCL_ROWS.items()
+              if (selected := select(options, f"nccl {plugin}", table))}
+    if chosen and not nccl.is_installed():
+        print("\nLeft out the nccl rows: there is no libnccl.so.2, in PyTorch's folder or the system's.")
+    elif chosen:
+        nccl.bench(options.tools, chosen, repeats)
+    return bool(chosen)
+
+
 def bench_gpu(options):
     shunt = Shunt(options.tools, options.cpus, "shm")
     repeats = options.repeats or 5
@@ -133,7 +144,8 @@ def bench_gpu(options):
         shunt.measure(dataclasses.replace(rows.GPU_LATENCY.job, iters=10), ["--verify", "-w", "0"])
         gpu.require_mps_in_use()
         print_heading(shunt, f"{cpu_name()}; {name} under MPS", repeats)
-        print_columns("gpu (UCX_TLS=sm,self,cuda)")
+        if chosen:
+            print_columns("gpu (UCX_TLS=sm,self,cuda)")
         for row in chosen:
             if row is rows.GPU_LATENCY:
                 peer = fastest(find_ucxs(options, "sm,self,cuda"), row)
@@ -142,7 +154,7 @@ def bench_gpu(options):
             runs = compare(Entrant(shunt), peer, row, repeats)
             if row is rows.GPU_BATCH:
                 print_posting(runs)
-    return bool(chosen)
+        return bench_nccl(options, repeats) or bool(chosen)
 
 
 def core_of(cpu):

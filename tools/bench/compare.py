@@ -80,6 +80,7 @@ def compare(shunt, peer, row, repeats):
         ratio = median(ratios)
         print(LINE.format(target.label, *(show(median(side), target.figure) for side in zip(*pairs)),
                           f"{ratio:.2f}", f"{min(ratios):.2f}-{max(ratios):.2f}",
-                          verdict(ratio, target.ratio, is_latency(target), f"{target.ratio:.2f}"),
+                          verdict(ratio, target.ratio, is_latency(target), f"{target.ratio:.2f}")
+                          if target.ratio else "",
                           peer))
     return ours

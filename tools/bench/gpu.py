@@ -34,6 +34,7 @@ def private_mps():
             yield
         finally:
             run([MPS_CONTROL], input="quit\n")
+            del os.environ["CUDA_MPS_PIPE_DIRECTORY"], os.environ["CUDA_MPS_LOG_DIRECTORY"]
 
 
 def require_mps_in_use():

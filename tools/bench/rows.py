@@ -11,7 +11,8 @@ class Target:
     label: str
     # A field of Figures.
     figure: str
-    # Shunt's figure over the peer's: at most this for a latency, and at least this otherwise.
+    # Shunt's figure over the peer's: at most this for a latency, and at least this otherwise. A
+    # row with None is only reported.
     ratio: float
 
 
@@ -34,6 +35,10 @@ def rate(ratio, label="8 B message rate"):
 
 def bandwidth(ratio, label):
     return [Target(label, "bytes_per_s", ratio)]
+
+
+def untargeted(row):
+    return Row(row.job, [dataclasses.replace(target, ratio=None) for target in row.targets])
 
 
 # Against UCX, by plug-in.
@@ -67,6 +72,14 @@ GPU_BANDWIDTH = Row(Job("tag_bw", 64 * MIB, 4000, "cuda"), bandwidth(0.95, "64 M
 # 16,384 blocks of 32 KiB, shuffled at both ends.
 GPU_BATCH = Row(Job("batch_bw", 512 * MIB, 1000, "cuda"), bandwidth(0.8, "batch of 16,384 x 32 KiB"))
 GPU_BATCH_POST_US = 1000
+
+# Against NCCL's own sockets, by plug-in.
+NCCL_ROWS = {
+    plugin: [Row(Job("all_reduce", 8, 1000), [Target("8 B time", "lat_us_avg", time)]),
+             Row(Job("all_reduce", MIB, 100), [Target("1 MiB time", "lat_us_avg", None)]),
+             Row(Job("all_reduce", 256 * MIB, 3), bandwidth(speed, "256 MiB bandwidth"))]
+    for plugin, time, speed in (("shm", 0.6, 3), ("tcp", 1, 1.3))
+}
 
 # Shunt alone, in each kind of host memory.
 TOUCHED_JOBS = {
