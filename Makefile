@@ -107,6 +107,7 @@ More tests
   check-long  check-long-host and check-long-vm: check and check-vm at full counts and sizes
   check-gpu   run the GPU tests, on a real GPU
   check-hw    test the RDMA port NIC=NAME, and write a report to send
+  check-nccl-gpu   run PyTorch over the NCCL plug-in, as check-gpu does
   check-torchrun   run jobs under the torchrun on PATH, as check-gpu does
   lint        lint-format, lint-tidy, lint-scripts and lint-kernel
   ci          check-all and lint, side by side

@@ -6,6 +6,7 @@ net_OBJECTS := $(call objects,tests/transport/fixture.c tests/rails/traffic.c \
 net_NEEDS := $(TOOLS)
 $(eval $(call suite,net))
 $(O)/tests/net-job: $(call objects,tests/job/fixture.c tests/job/store_double.c)
+$(O)/tests/net-nccl: $(call objects,tests/nccl/harness.c tests/topo/machine.c) | $(NCCL_PLUGIN)
 
 CI_PACKAGES += iproute2
 CI_CHECKS += check-net

@@ -1,0 +1,280 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* Loading, starting and stopping, with and without a GPU's driver, and what is offered. */
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include "gpu/driver.h"
+#include "nccl/harness.h"
+#include "transport/pins.h"
+
+static int memory_kinds(void)
+{
+	struct nccl_properties_v10 properties;
+
+	require(!plugin_describe(0, &properties));
+	return properties.memory_kinds;
+}
+
+static void carry_and_stop(void *session)
+{
+	struct link link = link_open(session, 0);
+
+	link_carry(&link, SLICE_BYTES);
+	link_close(&link);
+	plugin_stop(session);
+}
+
+static int has_name(struct dl_phdr_info *library, size_t size, void *name)
+{
+	return strstr(library->dlpi_name, name) != NULL;
+}
+
+static void it_needs_nothing_of_cuda(void)
+{
+	void *session;
+
+	plugin_load();
+	require(!dl_iterate_phdr(has_name, "libcuda"));
+	require(!plugin_init(&session) && memory_kinds() == NCCL_MEMORY_HOST);
+	require(!dl_iterate_phdr(has_name, "libcudart"));
+	carry_and_stop(session);
+	require(!warnings_logged());
+}
+
+static void with_the_driver_alone_software_takes_only_host_memory(void)
+{
+	void *session, *region;
+	struct buffer buffer;
+	struct link link;
+
+	require(driver_load() && gpu_select(0));
+	buffer = buffer_create(NULL, BUFFER_CUDA_MALLOC, SLICE_BYTES);
+	session = plugin_start();
+	require(memory_kinds() == NCCL_MEMORY_HOST && !dl_iterate_phdr(has_name, "libcudart"));
+	link = link_open(session, 0);
+	require(calls->register_memory(link.receiver, buffer.at, buffer.length, NCCL_MEMORY_GPU,
+				       &region) == NCCL_INVALID_ARGUMENT);
+	require(was_logged(NCCL_LEVEL_WARN, "only host memory"));
+	link_close(&link);
+	carry_and_stop(session);
+	require(!controls->launches() && !controls->copies());
+}
+
+static void a_device_is_described_as_nccl_requires(void)
+{
+	static const char *const plugins[][2] = { { "shm,tcp", "tcp-lo" }, { "shm", "shm0" } };
+
+	for (int i = 0; i < 2; i++) {
+		struct nccl_properties_v10 properties;
+		void *session;
+
+		require(!setenv("SHUNT_PLUGINS", plugins[i][0], 1));
+		session = plugin_start();
+		require(plugin_devices() == 1 && !plugin_describe(0, &properties));
+		require(!strcmp(properties.name, plugins[i][1]) && !properties.pci_path);
+		require(properties.max_buffers == 1 && properties.max_connections > 0);
+		require(properties.nr_parts == 1 && !properties.parts[0] &&
+			!properties.offload_kind);
+		require(properties.max_send_bytes && properties.max_send_bytes <= INT32_MAX);
+		carry_and_stop(session);
+		require(was_logged(NCCL_LEVEL_INFO, "over shm") &&
+			!was_logged(NCCL_LEVEL_INFO, "over tcp"));
+	}
+}
+
+static void a_failed_start_gives_its_reason(void)
+{
+	static const char *const settings[][3] = {
+		{ "SHUNT_PLUGINS", "nonesuch", "nonesuch" },
+		{ "SHUNT_NCCL_THREADS", "many", "SHUNT_NCCL_THREADS is 'many'" },
+		{ "SHUNT_NCCL_THREADS", "-1", "from 0 to 16" },
+		{ "SHUNT_PEER_TIMEOUT", "0", "SHUNT_PEER_TIMEOUT" },
+	};
+
+	plugin_load();
+	for (size_t i = 0; i < sizeof(settings) / sizeof(settings[0]); i++) {
+		void *session;
+
+		require(!setenv(settings[i][0], settings[i][1], 1));
+		require(plugin_init(&session) && was_logged(NCCL_LEVEL_WARN, settings[i][2]));
+		plugin_finalize(session);
+		require(!unsetenv(settings[i][0]));
+	}
+	plugin_unload();
+	carry_and_stop(plugin_start());
+}
+
+static void a_fallback_that_nccl_would_hide_is_announced(void)
+{
+	int ends[2], old = dup(STDERR_FILENO);
+	char said[4096] = "";
+	nccl_result result;
+	void *session;
+
+	require(!unsetenv("NCCL_NET") && !unsetenv("NCCL_DEBUG"));
+	require(!setenv("SHUNT_PLUGINS", "nonesuch", 1) && !pipe(ends));
+	plugin_load();
+	dup2(ends[1], STDERR_FILENO);
+	result = plugin_init(&session);
+	dup2(old, STDERR_FILENO);
+	require(result && read(ends[0], said, sizeof(said) - 1) > 0);
+	require(strstr(said, "NCCL will use another network"));
+}
+
+static void await_count(const char *folder, int count)
+{
+	/* A thread that has been joined may still be listed for a moment. */
+	while (count_own(folder) > count)
+		keep_trying();
+}
+
+static void starting_and_unloading_again_leaves_nothing(void)
+{
+	int threads = count_own("task"), descriptors;
+
+	carry_and_stop(plugin_start());
+	descriptors = count_own("fd");
+	for (int round = 0; round < 5; round++) {
+		void *first = plugin_start(), *second;
+		struct link link = link_open(first, 0);
+
+		require(!plugin_init(&second));
+		link_carry(&link, SHORT_BYTES);
+		link_close(&link);
+		link = link_open(second, 0);
+		plugin_finalize(first);
+		link_carry(&link, SLICE_BYTES);
+		link_close(&link);
+		plugin_stop(second);
+		await_count("task", threads);
+		require(count_own("fd") == descriptors);
+	}
+}
+
+/* NCCL closes nothing that was not fully connected. Version 10 cannot know, and must survive. */
+static void an_abort_may_leave_things_open(void)
+{
+	int threads = count_own("task");
+	void *session = plugin_start(), *listener, *sender;
+	struct link link = link_open(session, 0);
+	struct memory to = memory_create(link.receiver, SLICE_BYTES);
+	char handle[NCCL_HANDLE_BYTES];
+
+	require(try_receive(&to, 0, SLICE_BYTES) && !plugin_listen(session, 0, handle, &listener));
+	require(!plugin_connect(session, 0, handle, &sender) && !sender);
+	plugin_stop(session);
+	if (version > 10)
+		await_count("task", threads);
+	carry_and_stop(plugin_start());
+}
+
+static struct fakenic_controls *choose_gpudirect(void)
+{
+	struct fakenic_controls *nic = fakenic_choose();
+
+	require(!setenv("SHUNT_PLUGINS", "shm,fakenic,tcp", 1));
+	require(driver_load() && gpu_select(1));
+	return nic;
+}
+
+static void carry_between(struct link *link, enum buffer_kind from_kind, enum buffer_kind to_kind,
+			  size_t length)
+{
+	struct buffer buffers[] = { buffer_create(NULL, from_kind, SLICE_BYTES),
+				    buffer_create(NULL, to_kind, SLICE_BYTES) };
+	struct memory ends[] = { { link->sender, buffers[0].at, NULL },
+				 { link->receiver, buffers[1].at, NULL } };
+	void *send, *flush = &flush;
+	int received;
+
+	for (int i = 0; i < 2; i++)
+		require(!calls->register_memory(ends[i].connection, ends[i].bytes, SLICE_BYTES,
+						kind_on_gpu(buffers[i].kind) ? NCCL_MEMORY_GPU :
+									       NCCL_MEMORY_HOST,
+						&ends[i].region));
+	buffer_fill(&buffers[0], 0, SLICE_BYTES, length);
+	/* While NCCL's kernel runs, no stream can be counted on. */
+	controls->pause(true);
+	send = try_send(&ends[0], 0, length);
+	require(!await_request(try_receive(&ends[1], 0, SLICE_BYTES), &received));
+	require(!await_request(send, NULL) && (size_t)received == length);
+	require(!calls->flush(link->receiver, 1, (void **)&ends[1].bytes, &received,
+			      &ends[1].region, &flush));
+	require(!flush || !await_request(flush, NULL));
+	controls->pause(false);
+	require(!length || buffer_holds(&buffers[1], 0, length, length));
+	for (int i = 0; i < 2; i++) {
+		require(!calls->deregister_memory(ends[i].connection, ends[i].region));
+		buffer_destroy(&buffers[i]);
+	}
+}
+
+static void a_gpudirect_nic_moves_gpu_memory_with_no_copy_by_cuda(void)
+{
+	static const size_t lengths[] = { 0, 16, 4096, SLICE_BYTES };
+	struct fakenic_controls *nic = choose_gpudirect();
+	void *session = plugin_start();
+	struct link link = link_open(session, 0);
+
+	require(memory_kinds() == (NCCL_MEMORY_HOST | NCCL_MEMORY_GPU));
+	for (int i = 0; i < 4; i++) {
+		carry_between(&link, BUFFER_PINNED, BUFFER_VMM, lengths[i]);
+		carry_between(&link, BUFFER_CUDA_MALLOC, BUFFER_CUDA_MALLOC, lengths[i]);
+		carry_between(&link, BUFFER_VMM, BUFFER_PINNED, lengths[i]);
+	}
+	link_close(&link);
+	plugin_stop(session);
+	require(!nic->gpu_bytes && !warnings_logged());
+}
+
+static void gpu_memory_is_not_offered_unless_it_can_be_registered(void)
+{
+	struct fakenic_controls *nic = choose_gpudirect();
+
+	for (int round = 0; round < 2; round++) {
+		void *session;
+
+		nic->gpu_window = round ? 0 : 1;
+		require(!setenv("SHUNT_GPU", round ? "off" : "on", 1));
+		session = plugin_start();
+		require(memory_kinds() == NCCL_MEMORY_HOST);
+		require(was_logged(NCCL_LEVEL_INFO, round ? "SHUNT_GPU=off" : "window is full"));
+		carry_and_stop(session);
+	}
+	require(was_logged(NCCL_LEVEL_INFO, "over shm"));
+}
+
+static void host_memory_over_the_limit_is_copied_with_a_warning(void)
+{
+	struct link link;
+	void *session;
+
+	fakenic_choose();
+	limit_pinning(4 * SLICE_BYTES);
+	require(!setenv("SHUNT_GPU", "off", 1));
+	session = plugin_start();
+	link = link_open(session, 0);
+	link_carry(&link, 5 * SLICE_BYTES);
+	require(was_logged(NCCL_LEVEL_WARN, "RLIMIT_MEMLOCK"));
+	link_close(&link);
+	plugin_stop(session);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		nccl_test(it_needs_nothing_of_cuda),
+		nccl_test(with_the_driver_alone_software_takes_only_host_memory),
+		nccl_test(a_device_is_described_as_nccl_requires),
+		nccl_test(a_failed_start_gives_its_reason),
+		nccl_test(a_fallback_that_nccl_would_hide_is_announced),
+		nccl_test(starting_and_unloading_again_leaves_nothing),
+		nccl_test(an_abort_may_leave_things_open),
+		nccl_test(a_gpudirect_nic_moves_gpu_memory_with_no_copy_by_cuda),
+		nccl_test(gpu_memory_is_not_offered_unless_it_can_be_registered),
+		nccl_test(host_memory_over_the_limit_is_copied_with_a_warning),
+	};
+
+	return run_selected_tests(tests, argc, argv);
+}
