@@ -64,7 +64,7 @@ all:
 	@$(if $(HAS_IBV),,echo "Left out: the ibverbs plug-in; it needs libibverbs-dev 35 or later.")
 	@$(if $(BUILDS_MLX5),,echo "Left out: the mlx5 plug-in; it needs mlx5dv.h, and x86-64 or arm64.")
 	@$(if $(HAS_HWLOC),,echo "Left out: choosing NICs by topology; it needs libhwloc-dev 2.1 or later.")
-	@echo "Left out: the kernel modules, which only the loop plug-in needs (make modules)."
+	@echo "Left out: the kernel modules, which only loop and kverbs need (make modules)."
 
 # Programs find the library, and it its plug-ins, by these relative places.
 install: $(LIBSHUNT) $(PLUGINS) $(TOOLS)

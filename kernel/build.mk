@@ -27,7 +27,8 @@ kbuild_driver = $(call kbuild,$(MODULE_DIR)/$(1),$(2)/*,$(KBUILD_FLAGS) \
 KERNELS ?= 6.1 6.12
 # $(call for_kernel,VERSION,TARGET) makes TARGET for one of them. The guests run the very build
 # that lint asks for: it fails on any warning of W=1 or of sparse.
-for_kernel = kernel=$$(tests/vm/fetch $(1)) && $(MAKE) $(2) KDIR=$$kernel/build \
+for_kernel = kernel=$$(tests/vm/fetch $(1)) && SHUNT_SYSROOT=$$kernel \
+	$(MAKE) $(2) KDIR=$$kernel/build \
 	KBUILD_FLAGS='W=1 KCFLAGS=-Werror C=1 CF=-Wsparse-error'
 
 .PHONY: modules modules-6.1 modules-6.12 lint-checkpatch install-kernel-headers

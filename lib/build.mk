@@ -52,4 +52,6 @@ $(IBV_PLUGINS:%=$(O)/lib/shunt/shunt-%.so): $(call objects,$(IBV_SOURCES))
 $(O)/lib/shunt/shunt-mlx5.so: PLUGIN_LIBS += -lmlx5
 $(O)/obj/lib/hca/common/ibv/cqe_data.o: SHUNT_CPPFLAGS += $(if $(HAS_MLX5),,-DWITHOUT_MLX5)
 
+$(O)/lib/shunt/shunt-kverbs.so: $(call objects,$(IB_SOURCES))
+
 all: $(LIBSHUNT) $(PLUGINS)

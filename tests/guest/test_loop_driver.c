@@ -486,6 +486,7 @@ static void test_kills_in_mid_copy_leave_nothing(void **state)
 		}
 	}
 	assert_true(eventually(pinned_pages() == baseline));
+	assert_true(module_unload("shunt_kverbs") || errno == ENOENT);
 	assert_true(module_unload("shunt_loop"));
 	assert_true(eventually(module_unload("shunt")));
 	assert_true(module_load("shunt.ko") && module_load("shunt_loop.ko"));

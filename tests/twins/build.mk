@@ -22,10 +22,14 @@ VM_CHECKS += check-vm-twins
 
 guest-programs: $(TWIN_TESTS)
 
+# $(call run_twins,FIRST GUEST'S PLUG-IN,SECOND'S)
 # Either guest may be kept from a core for a while, so a request has longer than in one guest.
 # The full counts would take hours.
+run_twins = O=$(O) SHUNT_TEST_NICS=d0 SHUNT_RDMA=timeout=16 \
+	SHUNT_TEST_LONG= SHUNT_TEST_SLOW_CASES=$(SHUNT_TEST_LONG) \
+	tests/vm/run --kernel $(TWIN_KERNEL) --twins --user --timeout $(VM_LIMIT) -- \
+	'plugins=(- $(1) $(2)); SHUNT_PLUGINS=$${plugins[SHUNT_TEST_TWIN]} TEST_JOBS=3 \
+	nice tests/run $(VM_TEST_LIMIT) $(TWIN_TESTS)'
+
 check-vm-twins: $(TWIN_TESTS) modules-$(TWIN_KERNEL)
-	@O=$(O) SHUNT_PLUGINS=ibverbs SHUNT_TEST_NICS=d0 SHUNT_RDMA=timeout=16 \
-		SHUNT_TEST_LONG= SHUNT_TEST_SLOW_CASES=$(SHUNT_TEST_LONG) \
-		tests/vm/run --kernel $(TWIN_KERNEL) --twins --user --timeout $(VM_LIMIT) -- \
-		env TEST_JOBS=3 nice tests/run $(VM_TEST_LIMIT) $(TWIN_TESTS)
+	@$(call run_twins,ibverbs,ibverbs)

@@ -7,8 +7,8 @@ VM_PACKAGES := busybox-static cpio gcc-12 ibverbs-providers ibverbs-utils iprout
 
 $(eval $(call suite,guest))
 
-# These two sit below the plug-ins, on a copy of the client.
-$(O)/tests/guest-broker $(O)/tests/guest-loop_driver: \
+# These sit below the plug-ins, on a copy of the client.
+$(addprefix $(O)/tests/guest-,broker kverbs_drivers loop_driver): \
 	$(call objects,$(wildcard lib/broker/*.c lib/util/*.c))
 
 # Seconds for one program, and for one guest.
