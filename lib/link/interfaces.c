@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* IP addresses, and the interfaces that the user lets us use. */
 #include <arpa/inet.h>
+#include <glob.h>
 #include <ifaddrs.h>
 #include <limits.h>
 #include <net/if.h>
@@ -16,6 +17,8 @@
 #include "util/words.h"
 
 #define V4_OFFSET 12
+/* Such as a VLAN on a bridge on a bond. */
+#define MAX_STACKED_INTERFACES 4
 
 static const uint8_t v4_prefix[V4_OFFSET] = { [10] = 0xff, [11] = 0xff };
 
@@ -110,6 +113,26 @@ static bool sysfs_has_a_namesake(const char *name)
 	return differs;
 }
 
+/* Its own device; or for a bond, a VLAN or a bridge, that of the first interface below it. */
+static bool find_hardware(const char *name, char target[PATH_MAX])
+{
+	char pattern[PATH_MAX];
+	int length = sprintf(pattern, "/sys/class/net/");
+	bool is_found = false;
+
+	for (; *name; name++)
+		length += sprintf(pattern + length, "\\%c", *name);
+	for (int level = 0; level < MAX_STACKED_INTERFACES && !is_found; level++) {
+		glob_t found = {};
+
+		sprintf(pattern + length, "/device");
+		is_found = !glob(pattern, 0, NULL, &found) && realpath(found.gl_pathv[0], target);
+		globfree(&found);
+		length += sprintf(pattern + length, "/lower_*");
+	}
+	return is_found;
+}
+
 /* What sysfs does not tell stays empty. */
 static void describe_hardware(struct shunt_interface *interface)
 {
@@ -125,8 +148,7 @@ static void describe_hardware(struct shunt_interface *interface)
 			interface->speed_mbps = strtoul(text, NULL, 10);
 		fclose(file);
 	}
-	snprintf(path, sizeof(path), "/sys/class/net/%s/device", interface->name);
-	if (!realpath(path, target))
+	if (interface->is_loopback || !find_hardware(interface->name, target))
 		return;
 	/* The last PCI device on the way: a virtio NIC hangs below its own. */
 	for (const char *part = target; (part = strchr(part, '/')); part++)
