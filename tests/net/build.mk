@@ -7,6 +7,7 @@ net_NEEDS := $(TOOLS)
 $(eval $(call suite,net))
 $(O)/tests/net-job: $(call objects,tests/job/fixture.c tests/job/store_double.c)
 $(O)/tests/net-nccl: $(call objects,tests/nccl/harness.c tests/topo/machine.c) | $(NCCL_PLUGIN)
+$(O)/tests/net-topology: $(call objects,tests/topo/machine.c tests/gpu/driver.c) | $(CUDA_DOUBLE)
 
 CI_PACKAGES += iproute2
 CI_CHECKS += check-net

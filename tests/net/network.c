@@ -2,6 +2,8 @@
 /* Two made-up hosts for each test, and what it asks of the workers on them. */
 #include "net/network.h"
 
+#include <stdio.h>
+
 int west, east;
 
 int network_setup(void **state)
@@ -73,4 +75,23 @@ void pair_exchange(struct pair *pair)
 struct shunt_path path_of(struct end *end)
 {
 	return path_to(end->peer);
+}
+
+uint64_t sent_through(int host, const char *interface)
+{
+	uint64_t bytes = 0;
+	char line[256], *at;
+	FILE *table;
+
+	host_enter(host);
+	table = fopen("/proc/thread-self/net/dev", "re");
+	assert_present(table);
+	while (fgets(line, sizeof(line), table)) {
+		at = strstr(line, interface);
+		/* Eight columns are of what was received. */
+		for (int i = 0; at && i < 9; i++)
+			bytes = strtoull(i ? at : strchr(at, ':') + 1, &at, 10);
+	}
+	fclose(table);
+	return bytes;
 }

@@ -18,6 +18,8 @@ int network_setup(void **state);
 void lay_cable(const char *name, const char *prefix);
 /* An interface that has this address, and leads nowhere. */
 void add_dead_end(int host, const char *name, const char *address);
+/* The bytes that it has sent, by the kernel's count. */
+uint64_t sent_through(int host, const char *interface);
 
 /* Opens `a` in the west and `b` in the east. */
 void pair_open_apart(struct pair *pair, const struct shunt_context_attr *attr);

@@ -29,26 +29,6 @@ static void open_duet(struct duet *duet, uint32_t timeout_s)
 	duet_begin(duet, LENGTH);
 }
 
-/* By the kernel's count. */
-static uint64_t sent_through(int host, const char *interface)
-{
-	uint64_t bytes = 0;
-	char line[256], *at;
-	FILE *table;
-
-	host_enter(host);
-	table = fopen("/proc/thread-self/net/dev", "re");
-	assert_present(table);
-	while (fgets(line, sizeof(line), table)) {
-		at = strstr(line, interface);
-		/* Eight columns are of what was received. */
-		for (int i = 0; at && i < 9; i++)
-			bytes = strtoull(i ? at : strchr(at, ':') + 1, &at, 10);
-	}
-	fclose(table);
-	return bytes;
-}
-
 static void require_traffic_on(struct duet *duet, const char *interface)
 {
 	uint64_t wests = sent_through(west, interface), easts = sent_through(east, interface);
