@@ -83,8 +83,6 @@ struct lane {
 	TAILQ_HEAD(, transfer) pending;
 	uint32_t last_id;
 	uint64_t turn;
-	/* Those that completed at once, and so needed no progress. */
-	unsigned int unpolled_sends;
 	/* Its thread sleeps on the worker's descriptor, and must hear of any other's call. */
 	bool is_armed;
 

@@ -8,8 +8,6 @@
 
 /* From here up, a message is worth waking a thread for. */
 #define LONG_BYTES ((size_t)64 << 10)
-/* One fewer than make a burst on `tcp`, where each poll is a system call. */
-#define MAX_UNPOLLED_SENDS 3
 
 static bool is_orphan(const struct transfer *transfer)
 {
@@ -106,7 +104,6 @@ static void post_submitted(struct lane *lane)
 		int error = start(oldest);
 
 		next = oldest->next_submitted;
-		lane->unpolled_sends += !error && !oldest->request;
 		if (error || !oldest->request)
 			finish(oldest, error, &(struct shunt_status){});
 		else
@@ -208,6 +205,9 @@ static struct transfer *submit(struct connection *connection, void *buffer, size
 		;
 	if (lane_try_enter(lane)) {
 		post_submitted(lane);
+		/* With the one in the test, it keeps `tcp` from holding sends back as a burst. */
+		if (connection->role == SENDER)
+			shunt_progress(lane->worker);
 		lane_leave(lane);
 	}
 	return transfer;
@@ -247,14 +247,6 @@ nccl_result transfer_flush(void *receiver, int count, void **buffers, int *lengt
 	return NCCL_OK;
 }
 
-/* `tcp` holds back the writes of a sender that never finds itself idle, to fill its packets. */
-static void end_burst(struct lane *lane)
-{
-	lane->unpolled_sends = 0;
-	shunt_progress(lane->worker);
-	shunt_progress(lane->worker);
-}
-
 nccl_result transfer_test(void *request, int *is_done, int *lengths)
 {
 	struct transfer *transfer = request;
@@ -266,8 +258,8 @@ nccl_result transfer_test(void *request, int *is_done, int *lengths)
 		post_submitted(lane);
 		if (transfer->request)
 			collect(transfer, 0);
-		else if (lane->unpolled_sends >= MAX_UNPOLLED_SENDS)
-			end_burst(lane);
+		else if (connection->role == SENDER)
+			shunt_progress(lane->worker);
 		lane_leave(lane);
 	}
 	*is_done = 0;
