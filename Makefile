@@ -44,6 +44,7 @@ JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 SIDE_BY_SIDE = $(MAKE) $(JOBS) --keep-going --output-sync=recurse
 
 PUBLIC_HEADERS := $(shell find include -name '*.h')
+DEVICE_HEADERS := $(shell find include -name '*.cuh')
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
@@ -64,11 +65,12 @@ all:
 	@$(if $(HAS_IBV),,echo "Left out: the ibverbs plug-in; it needs libibverbs-dev 35 or later.")
 	@$(if $(BUILDS_MLX5),,echo "Left out: the mlx5 plug-in; it needs mlx5dv.h, and x86-64 or arm64.")
 	@$(if $(HAS_HWLOC),,echo "Left out: choosing NICs by topology; it needs libhwloc-dev 2.1 or later.")
+	@$(if $(HAVE_NVCC),,echo "Left out: the kernel behind channels; it needs nvcc, from CUDA 12 on.")
 	@echo "Left out: the kernel modules, which only loop and kverbs need (make modules)."
 
 # Programs find the library, and it its plug-ins, by these relative places.
 install: $(LIBSHUNT) $(PLUGINS) $(TOOLS)
-	@for header in $(PUBLIC_HEADERS); do \
+	@for header in $(PUBLIC_HEADERS) $(DEVICE_HEADERS); do \
 		install -D -m 644 $$header "$(DESTDIR)$(PREFIX)/$$header" || exit; done
 	@install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(O)/lib/$(SONAME)
 	@ln -sf $(SONAME) "$(DESTDIR)$(PREFIX)/lib/libshunt.so"

@@ -8,7 +8,7 @@ RING_SOURCES := $(wildcard lib/hca/common/ring*.c)
 # Only its headers are needed: the library is found at run time.
 HAS_HWLOC := $(shell echo 'int probe = HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST;' | \
 	$(CC) $(CPPFLAGS) -include hwloc.h -fsyntax-only -xc - 2>/dev/null && echo 1)
-LIB_FOLDERS := util link broker memory verbs topo transport transport/bond transport/rma job
+LIB_FOLDERS := util link broker memory verbs topo transport transport/bond transport/rma job channel
 LIB_SOURCES := $(filter-out lib/topo/$(if $(HAS_HWLOC),no_)hwloc.c, \
 	$(wildcard $(LIB_FOLDERS:%=lib/%/*.c))) \
 	$(filter-out $(RING_SOURCES),$(wildcard lib/hca/common/*.c))
@@ -34,7 +34,9 @@ LINK_LIBSHUNT = -L$(O)/lib -lshunt -Wl,-rpath,'$$ORIGIN/../lib'
 $(O)/obj/lib/%.o: SHUNT_CPPFLAGS += -Ilib
 $(O)/obj/lib/%.o: SHUNT_CFLAGS += -fno-plt -fno-semantic-interposition
 
-$(O)/lib/$(SONAME): $(call objects,$(LIB_SOURCES)) lib/libshunt.map
+include lib/channel/build.mk
+
+$(O)/lib/$(SONAME): $(call objects,$(LIB_SOURCES)) $(KERNEL_OBJECT) lib/libshunt.map
 	$(call quiet,LINK) $(LINK) -shared -Wl,-soname,$(SONAME),--version-script=lib/libshunt.map \
 		-Wl,-z,defs,-Bsymbolic-functions $(filter %.o,$^) -ldl -o $@
 

@@ -93,7 +93,7 @@ struct shunt_transfer_status {
 	/* 0, -EMSGSIZE for a receive that was too short, or as shunt_hub_status(). */
 	int32_t result;
 	uint32_t reserved;
-	/* The bytes that were moved. */
+	/* The bytes that were sent or received. */
 	uint64_t length;
 };
 
@@ -144,16 +144,11 @@ SHUNT_API int shunt_channel_query(struct shunt_channel *channel, struct shunt_ch
 
 struct shunt_transfer_attr {
 	uint32_t size;
-	/* On a partitioned channel: the number of equal parts. The ends may differ in it. */
+	/* On a partitioned channel: the number of equal parts. Only the totals must agree. */
 	uint32_t partitions;
 	/* The buffer is `length` bytes, repeated by each of these in turn up to a count of 0. */
 	struct shunt_stride strides[SHUNT_MAX_STRIDES];
-	/*
-	 * Runs as a driver's functions do, each time the transfer ends, before any wait for it
-	 * does. On the mapped path that adds a trip to the CPU.
-	 */
-	void (*on_end)(void *user, const struct shunt_transfer_status *status);
-	/* Runs likewise, once, when the transfer has been freed and nothing uses it any more. */
+	/* Runs as a driver's functions do, once it is freed and nothing uses it any more. */
 	void (*on_free)(void *user);
 	void *user;
 };
@@ -227,6 +222,14 @@ SHUNT_API int shunt_transfer_wait(struct shunt_transfer *transfer, int timeout_m
 /* How its last run ended, as after a stream's wait has been synchronised with; or -EINPROGRESS. */
 SHUNT_API int shunt_transfer_result(struct shunt_transfer *transfer,
 				    struct shunt_transfer_status *status);
+
+typedef void (*shunt_transfer_fn)(void *user, const struct shunt_transfer_status *status);
+
+/*
+ * Waits that are enqueued from now on have the proxy run `fn`, as it does a driver's functions,
+ * before they release their queue. That costs each a trip to the CPU.
+ */
+SHUNT_API int shunt_transfer_on_awaited(struct shunt_transfer *transfer, shunt_transfer_fn fn);
 
 /* Lets `count` partitions of a started send go. Each is marked once in a run. */
 SHUNT_API int shunt_partition_ready(struct shunt_transfer *transfer, uint32_t first,

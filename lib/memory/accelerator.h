@@ -44,6 +44,17 @@ struct short_copy {
 	uint64_t value;
 };
 
+struct gpu_traits {
+	int processors;
+	/* Kernels of several processes run at once, rather than in turns. */
+	bool overlaps_processes;
+};
+
+struct gpu_launch {
+	void *kernel, *parameter;
+	uint32_t blocks, threads;
+};
+
 struct accelerator {
 	/* Initialises nothing. Memory that the driver does not know is SHUNT_MEMORY_HOST. */
 	int (*inspect)(const void *address, struct gpu_allocation *allocation);
@@ -109,6 +120,30 @@ struct accelerator {
 	 * is known to be done. `*context` comes in as a hint or NULL, and goes out as the event's.
 	 */
 	int (*snapshot)(void **context, void *stream_or_event, bool is_event, void **event);
+
+	/* The rest is for channels, which put work into the user's streams and graphs. */
+
+	/* False if the thread has no context. */
+	bool (*current_place)(struct memory_place *place);
+	int (*traits)(int gpu, struct gpu_traits *traits);
+	/* Both wait for the context's work. A kernel lasts as long as its context. */
+	int (*kernel_load)(void *context, const void *image, const char *name, void **kernel);
+	int (*drain)(void *context);
+	int (*stream_launch)(void *context, void *stream, const struct gpu_launch *launch);
+	int (*stream_zero)(void *context, void *stream, void *address, size_t length);
+	/* Holds up the stream, with no kernel, until a pinned word is at least `value`. */
+	int (*stream_await)(void *context, void *stream, uint64_t *word, uint64_t value);
+	/* Gives the graph that captures the stream, or NULL and an id that no other stream has. */
+	int (*stream_identify)(void *context, void *stream, void **graph, uint64_t *id);
+	int (*capture_begin)(void *context, void *stream);
+	/* Makes what was captured one node of `graph`, after those given; with NULL, drops it. */
+	int (*capture_end)(void *context, void *stream, void *graph, const void *after,
+			   size_t nr_after, void **node);
+	/*
+	 * `release` runs once, on any thread, when the graph and all that were made of it are gone
+	 * and have run; or soon, if this fails. It may not call the driver.
+	 */
+	int (*graph_hold)(void *context, void *graph, void (*release)(void *arg), void *arg);
 };
 
 /* Set before memory_has_accelerator, and never cleared: a driver cannot safely be unloaded. */

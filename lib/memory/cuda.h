@@ -79,4 +79,17 @@ int cuda_event_record(void *context, void *event, void *stream);
 int cuda_event_test(void *context, void *event);
 int cuda_snapshot(void **context, void *stream_or_event, bool is_event, void **event);
 
+bool cuda_current_place(struct memory_place *place);
+int cuda_traits(int gpu, struct gpu_traits *traits);
+int cuda_kernel_load(void *context, const void *image, const char *name, void **kernel);
+int cuda_drain(void *context);
+int cuda_stream_launch(void *context, void *stream, const struct gpu_launch *launch);
+int cuda_stream_zero(void *context, void *stream, void *address, size_t length);
+int cuda_stream_await(void *context, void *stream, uint64_t *word, uint64_t value);
+int cuda_stream_identify(void *context, void *stream, void **graph, uint64_t *id);
+int cuda_capture_begin(void *context, void *stream);
+int cuda_capture_end(void *context, void *stream, void *graph, const void *after, size_t nr_after,
+		     void **node);
+int cuda_graph_hold(void *context, void *graph, void (*release)(void *arg), void *arg);
+
 #endif

@@ -150,6 +150,17 @@ static const struct accelerator cuda_accelerator = {
 	.event_record = cuda_event_record,
 	.event_test = cuda_event_test,
 	.snapshot = cuda_snapshot,
+	.current_place = cuda_current_place,
+	.traits = cuda_traits,
+	.kernel_load = cuda_kernel_load,
+	.drain = cuda_drain,
+	.stream_launch = cuda_stream_launch,
+	.stream_zero = cuda_stream_zero,
+	.stream_await = cuda_stream_await,
+	.stream_identify = cuda_stream_identify,
+	.capture_begin = cuda_capture_begin,
+	.capture_end = cuda_capture_end,
+	.graph_hold = cuda_graph_hold,
 };
 
 #define SYMBOL(name, suffix, parameters) { #name #suffix, (void **)&cuda.name },

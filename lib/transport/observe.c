@@ -56,6 +56,8 @@ const struct op_traits op_traits[NR_OP_KINDS] = {
 	[OP_SERVED_PUT] = { "served-put", DETAIL_OFFSET },
 	[OP_SERVED_GET] = { "served-get", DETAIL_OFFSET },
 	[OP_SERVED_WORD] = { "served-word", DETAIL_OFFSET },
+	[OP_TRIGGERED_SEND] = { "triggered-send", DETAIL_TAG },
+	[OP_TRIGGERED_RECEIVE] = { "triggered-receive", DETAIL_TAG },
 };
 
 const char *const wait_reason_texts[NR_WAIT_REASONS] = {
@@ -68,6 +70,7 @@ const char *const wait_reason_texts[NR_WAIT_REASONS] = {
 	[WAITS_FOR_TARGET] =
 		"the target to make progress, which SHUNT_WORKER_PROGRESS_THREAD would do for it",
 	[WAITS_FOR_SIGNAL] = "a peer to raise the word to that value",
+	[WAITS_FOR_CHANNEL] = "the other end of its channel, or partitions that are not ready",
 };
 
 const char *const fallback_kind_names[NR_FALLBACK_KINDS] = {

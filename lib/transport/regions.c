@@ -190,6 +190,12 @@ void export_put(struct export *export)
 	export->users--;
 }
 
+void export_withdraw(struct export *export)
+{
+	export_put(export);
+	drop_export(export);
+}
+
 static struct import *find_import(struct shunt_peer *peer, uint64_t id)
 {
 	struct hash_node *node = peer->regions ? hash_find(&peer->regions->imports, id) : NULL;

@@ -30,6 +30,8 @@ struct import;
 int export_get(struct shunt_peer *peer, const struct memory_place *place, const void *address,
 	       struct export **found);
 void export_put(struct export *export);
+/* The same, and has the peer unmap it now if nothing else uses it. */
+void export_withdraw(struct export *export);
 
 static inline uint64_t export_id(const struct export *export)
 {

@@ -14,10 +14,11 @@
 #include <poll.h>
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+
+#include "util/thread.h"
 
 /* Tries for a lock before sleeping on it; a few microseconds. */
 #define LOCK_SPINS 128
@@ -347,19 +348,14 @@ static void *make_progress(void *arg)
 	return NULL;
 }
 
-/* The thread is born with every signal blocked, so that it takes none of the program's. */
 static int start_thread(struct sharing *sharing)
 {
-	sigset_t all, old;
 	int error;
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &old);
 	sharing_lock(sharing);
-	error = -pthread_create(&sharing->thread, NULL, make_progress, sharing);
+	error = thread_start(&sharing->thread, make_progress, sharing, -1);
 	sharing->has_thread = !error;
 	sharing_unlock(sharing);
-	pthread_sigmask(SIG_SETMASK, &old, NULL);
 	return error ? fail(error, "cannot start a progress thread: %s", error_describe(error)) : 0;
 }
 

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * The caller's choices: environment variables and size-tagged structs. The environment is read
- * only in calls that create a context, a device list or a trace, and not at all in setuid programs.
+ * only in calls that create a context, a device list, a hub or a trace, and never in setuid
+ * programs.
  */
 #ifndef UTIL_SETTINGS_H
 #define UTIL_SETTINGS_H

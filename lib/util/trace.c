@@ -5,12 +5,12 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <shunt/trace.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "util/log.h"
 #include "util/settings.h"
+#include "util/thread.h"
 #include "util/trace_clock.h"
 #include "util/trace_file.h"
 #include "util/trace_json.h"
@@ -184,17 +184,12 @@ static void *keep_writing(void *unused)
 
 static int start_writer(void)
 {
-	sigset_t all, before;
 	int error;
 
 	trace_clock_start(&trace_clock);
 	process = trace_json_process_id();
 	WRITE_ONCE(is_running, true);
-	/* The program's signals are not for this thread. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = -pthread_create(&writer, NULL, keep_writing, NULL);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	error = thread_start(&writer, keep_writing, NULL, -1);
 	if (!error)
 		return 0;
 	WRITE_ONCE(is_running, false);

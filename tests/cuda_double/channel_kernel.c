@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The channels' kernel, compiled for the CPU. Nothing launches it yet. */
-#include <stdlib.h>
-
+/* The channels' kernel, compiled for the CPU. */
 #include "cuda_double/double.h"
+#include "cuda_double/kernels.h"
 
-const size_t channel_kernel_parameter_bytes;
+#include "channel/kernel.cuh"
+
+const size_t channel_kernel_parameter_bytes = sizeof(struct batch);
 
 void channel_kernel_run(const void *parameter, unsigned int block, unsigned int blocks)
 {
-	abort();
+	run_block(parameter, block, blocks);
 }

@@ -2,7 +2,6 @@
 # The GPU tests. `make check` runs them on the test double of libcuda, and `make check-gpu` on a
 # real GPU. They need no cmocka, and only the .cu and .cc files need CUDA to build.
 
-NVCC ?= nvcc
 CUDA_DOUBLE := $(O)/cuda-double/libcuda.so.1
 GPU_SUPPORT := $(call objects,tests/gpu/driver.c tests/gpu/runner.c tests/transport/pins.c) \
 	$(SUPPORT_OBJECTS)
@@ -10,7 +9,6 @@ GPU_PAIR := $(call objects,tests/gpu/pair.c tests/gpu/transfer.c)
 # In the order of running: the last two each end with a test that kills a process.
 GPU_TESTS := $(patsubst %,$(O)/tests/gpu-%,double memory queue am batch containers networks transfers \
 	rma ordering)
-HAVE_NVCC := $(shell command -v $(NVCC))
 NVCC_TESTS := $(if $(HAVE_NVCC),$(O)/tests/gpu-runtime)
 
 $(CUDA_DOUBLE): $(call objects,$(wildcard tests/cuda_double/*.c))
@@ -38,6 +36,8 @@ $(O)/obj/tests/gpu/kernels.cubin: tests/gpu/print_ptx.c lib/memory/cuda_ptx.h
 	$(call quiet,CC) $(CC) -Ilib $< -o $(@D)/print_ptx
 	@$(@D)/print_ptx > $(@:.cubin=.ptx)
 	$(call quiet,NVCC) $(NVCC) -cubin $(@:.cubin=.ptx) -o $@
+
+include tests/gpu/channels.mk
 
 GPU_ON_ANY_PLUGIN := $(patsubst %,$(O)/tests/gpu-%,am batch rma)
 RERUNS += gpu_rma_tcp gpu_rma_fakenic
@@ -68,4 +68,5 @@ gpu-tests: $(O)/examples/kv_cache $(GPU_TESTS) $(NVCC_TESTS) \
 	$(if $(HAVE_NVCC),,@echo "No $(NVCC): left out the kernel tests and the cuda.h check.")
 
 check-gpu: gpu-tests
-	@tests/gpu/run $(O) $(GPU_ON_CONNECTX:%=connectx:%) $(GPU_SCRIPTS) $(NVCC_TESTS) $(GPU_TESTS)
+	@tests/gpu/run $(O) $(GPU_ON_CONNECTX:%=connectx:%) $(GPU_SCRIPTS) $(NVCC_TESTS) $(GPU_TESTS) \
+		$(REAL_CHANNEL_TESTS:%=mps:%) $(REAL_CHANNEL_TESTS)

@@ -32,6 +32,14 @@ struct job {
 };
 
 const char *gpu_test_network = "";
+bool gpu_test_under_mps;
+
+void gpu_test_check_leaks(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+	require(driver_is_real || !__lsan_do_recoverable_leak_check());
+#endif
+}
 
 static void choose_network(void)
 {
@@ -52,10 +60,8 @@ static void run_rank(int socket, void *arg)
 	require(!connectx() || !setenv("SHUNT_RDMA", "fallback=0", 0));
 	choose_network();
 	job->test->body(job->rank, job->ends[job->rank]);
-#ifdef __SANITIZE_ADDRESS__
-	require(driver_is_real || job->test->flags & TEST_CONTAINERS ||
-		!__lsan_do_recoverable_leak_check());
-#endif
+	if (!(job->test->flags & TEST_CONTAINERS))
+		gpu_test_check_leaks();
 }
 
 static bool run_test(const struct gpu_test *test)
@@ -185,6 +191,7 @@ int gpu_tests_run(const struct gpu_test *tests, size_t count, int argc, char **a
 		tally.state = child_finish(&scout);
 		if (tally.state != GPU_READY && tally.state != GPU_UNDER_MPS)
 			return tally.state != GPU_ABSENT;
+		gpu_test_under_mps = tally.state == GPU_UNDER_MPS;
 	} else {
 		unsetenv("CUDA_VISIBLE_DEVICES");
 	}

@@ -31,6 +31,10 @@ extern "C" {
 
 /* The plug-in of such a run, and otherwise "". */
 extern const char *gpu_test_network;
+extern bool gpu_test_under_mps;
+
+/* For a process that a test has forked, before it ends. */
+void gpu_test_check_leaks(void);
 
 struct gpu_test {
 	const char *name;

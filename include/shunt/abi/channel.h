@@ -55,7 +55,7 @@ struct shunt_dev_note {
 enum shunt_dev_envelope {
 	/* a: the length sent */
 	SHUNT_DEV_IN_SLOT = SHUNT_DEV_SHORT_BYTES + 1,
-	/* a: the length sent; b: what the receiver must count out of cells; c: the length moved */
+	/* a: the length sent; b: what the receiver must count out of cells */
 	SHUNT_DEV_IN_BULK
 };
 
@@ -65,8 +65,10 @@ struct shunt_dev_slot {
 	struct shunt_dev_note envelope;
 	/* Its receive is started. kind: the transfer; a: its room; b: its segment + 1; c: where. */
 	struct shunt_dev_note offer;
-	/* The laps of our sends that it has finished with, and of its sends that we have. */
-	uint64_t laps_taken, laps_received;
+	/* The lap of our sends that may come next, stamped as a note's words are. */
+	uint64_t send_lap;
+	/* Ours: the same for our receives. */
+	uint64_t receive_lap;
 };
 
 struct shunt_dev_channel {
@@ -88,7 +90,8 @@ enum shunt_dev_cell {
 	/* These come only from our own host. a: the transfer; b, c: the partitions, if any */
 	SHUNT_DEV_CELL_START,
 	SHUNT_DEV_CELL_READY,
-	SHUNT_DEV_CELL_UNPACK
+	SHUNT_DEV_CELL_UNPACK,
+	SHUNT_DEV_CELL_UNPACK_PARTITION
 };
 
 /* What the other end of a link writes. Cells hold only what can be taken at once. */
@@ -117,9 +120,8 @@ struct shunt_dev_link {
 /* A transfer's runs. The counts go on from those of its place's last holder. */
 struct shunt_dev_tally {
 	uint64_t started, ended, awaited, unpacked;
-	/* Of the last to end. */
-	uint64_t length;
-	int64_t result;
+	/* Of the last to end: its length, or a negative errno. */
+	uint64_t outcome;
 };
 
 #define SHUNT_DEV_SEND (1u << 0)
@@ -176,8 +178,10 @@ struct shunt_dev_record {
 	struct shunt_dev_tally tally;
 	/* What the run on the proxy path may move. */
 	uint64_t run_length;
-	/* Waits that streams have finished. */
-	uint64_t stream_waits;
+	/* The last run of which a partition was unpacked on its own. */
+	uint64_t partly_unpacked;
+	/* Waits that streams have finished, and those that the proxy has told the program of. */
+	uint64_t stream_waits, told_waits;
 	/* A stream that waits without a kernel sets the first, and stands until the second is. */
 	uint64_t is_awaited, is_idle;
 	struct shunt_device_transfer transfer;
@@ -188,14 +192,17 @@ struct shunt_dev_record {
 struct shunt_dev_state {
 	struct shunt_dev_tally tally;
 	uint64_t stream_waits;
+	/* Twice the last run that someone has set out to unpack, plus 1 if for the host. */
+	uint64_t unpacker;
 	/* SHUNT_DEV_ACTIVE while a run on the mapped path is pending, plus those who work on it. */
 	uint64_t users;
-	/* The rest is set before that, and belongs to the users. */
+	/* There is nothing to do for the run until the word at `cue` has this stamp. */
+	uint64_t cue, cue_stamp;
+	/* The rest is set before it is active, and belongs to the users. */
 	uint64_t ticket, lock, is_offered;
 	/* The bytes that are next to go, and the count of those that have been moved. */
 	uint64_t next, end, moved;
-	/* Partitions that are ready and have yet to go, and the word of `marks` that had the last.
-	 */
+	/* Partitions that are ready and have yet to go, and the word of `marks` to look at. */
 	uint64_t nr_ready, scanned;
 	struct shunt_device_transfer transfer;
 } __attribute__((aligned(64)));
@@ -209,6 +216,7 @@ enum shunt_dev_trigger {
 	SHUNT_DEV_TRIGGER_READY,
 	SHUNT_DEV_TRIGGER_LANDED,
 	SHUNT_DEV_TRIGGER_END,
+	SHUNT_DEV_TRIGGER_AWAITED,
 	/* There is work that is too much for the caller. */
 	SHUNT_DEV_TRIGGER_HELP,
 	/* The argument is a rank. */
@@ -247,8 +255,7 @@ struct shunt_dev_hub {
 	struct shunt_dev_state *states;
 	struct shunt_dev_record *records;
 	struct shunt_dev_link *links;
-	/* Pinned: a negative errno for each rank, for the drivers, and for the first of them all.
-	 */
+	/* Pinned: 0 or a negative errno for each rank, then for drivers, then for any. */
 	uint64_t *failures;
 	uint64_t timeout_ns;
 	uint32_t rank, ranks, nr_links, nr_transfers;

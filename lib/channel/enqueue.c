@@ -1,0 +1,326 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * Putting starts and waits into streams and graphs.
+ *
+ * Short transfers take one launch of one block. Long ones get launches of many blocks around it,
+ * and those never wait long for a peer: a GPU that is full of waiting blocks could not run the
+ * kernels that they wait for.
+ */
+#include <shunt/cuda.h>
+#include <stdlib.h>
+
+#include "channel/kernel.h"
+#include "channel/transfer.h"
+#include "memory/accelerator.h"
+
+#define STARTS (1u << 0)
+#define WAITS (1u << 1)
+
+/* What one block takes on. */
+#define BLOCK_BYTES (32 * KIB)
+#define STRIDED_BLOCK_BYTES (8 * KIB)
+/* From this length on, helpers are launched only once there is something to move. */
+#define HUGE_BYTES (4 * MIB)
+#define BLOCKS_PER_PROCESSOR 3
+#define START_PATIENCE_NS (10 * NS_PER_US)
+#define WAIT_PATIENCE_NS (20 * NS_PER_MS)
+
+enum launch_kind {
+	LAUNCH_PACK,
+	LAUNCH_START,
+	LAUNCH_PUSH,
+	/* No launch, but the memory operations that come in this place. */
+	LAUNCH_MEMOPS,
+	LAUNCH_AWAIT,
+	LAUNCH_MOVE,
+	LAUNCH_FINISH,
+	NR_LAUNCHES
+};
+
+/* One call's work. */
+struct order {
+	struct shunt_hub *hub;
+	struct shunt_transfer *const *transfers;
+	size_t count;
+	uint32_t what;
+	void *stream;
+	/* The graph that captures the stream, or NULL and the stream's id. */
+	void *graph;
+	uint64_t stream_id;
+	/* Short transfers are then waited for last, in case they follow from the long ones. */
+	bool has_wide_waits;
+};
+
+static uint32_t blocks_for(const struct shunt_transfer *transfer)
+{
+	const struct shunt_hub *hub = transfer->hub;
+	bool sends = transfer_is(transfer, SHUNT_DEV_SEND);
+	bool may_go_direct = sends && transfer_is(transfer, SHUNT_DEV_MAPPED) &&
+			     READ_ONCE(hub->nr_segments[SEGMENT_EXISTS]);
+	uint64_t share =
+		transfer_is(transfer, SHUNT_DEV_STRIDED) ? STRIDED_BLOCK_BYTES : BLOCK_BYTES;
+
+	if (!transfer_is(transfer, SHUNT_DEV_MAPPED | SHUNT_DEV_STAGED) ||
+	    (sends && transfer->device.partitions && !transfer_is(transfer, SHUNT_DEV_MAPPED)))
+		return 1;
+	return max_u64(
+		min_u64(transfer->device.length / share,
+			may_go_direct ? BLOCKS_PER_PROCESSOR * hub->processors : LINGERING_BLOCKS),
+		1);
+}
+
+static void plan_start(const struct order *order, const struct shunt_transfer *transfer,
+		       uint32_t *steps)
+{
+	/* A later start must not overtake an earlier one, so all are in the same kind of launch. */
+	bool joins_wait =
+		order->what & WAITS && !order->hub->avoids_spinning && order->count <= BATCH_ITEMS;
+
+	steps[joins_wait ? LAUNCH_AWAIT : LAUNCH_START] = STEP_START;
+	if (blocks_for(transfer) == 1 || !transfer_is(transfer, SHUNT_DEV_SEND))
+		return;
+	if (!transfer_is(transfer, SHUNT_DEV_MAPPED))
+		steps[LAUNCH_PACK] = STEP_PACK;
+	else if (!(order->what & WAITS) && !transfer->device.partitions)
+		steps[LAUNCH_PUSH] = STEP_HELP;
+}
+
+static void plan_wait(const struct order *order, const struct shunt_transfer *transfer,
+		      uint32_t *steps)
+{
+	bool is_mapped = transfer_is(transfer, SHUNT_DEV_MAPPED);
+
+	steps[LAUNCH_MEMOPS] = order->hub->avoids_spinning;
+	if (blocks_for(transfer) == 1 || (!is_mapped && transfer_is(transfer, SHUNT_DEV_SEND))) {
+		steps[order->has_wide_waits ? LAUNCH_FINISH : LAUNCH_AWAIT] |= STEP_FINISH;
+	} else if (is_mapped) {
+		if (transfer->device.length >= HUGE_BYTES)
+			steps[LAUNCH_AWAIT] |= STEP_AWAIT_BULK;
+		steps[LAUNCH_MOVE] = STEP_HELP | STEP_FINISH;
+	} else {
+		steps[LAUNCH_AWAIT] |= STEP_AWAIT_BULK;
+		steps[LAUNCH_MOVE] = STEP_UNPACK;
+		steps[LAUNCH_FINISH] = STEP_FINISH;
+	}
+}
+
+static uint32_t steps_in(const struct order *order, const struct shunt_transfer *transfer,
+			 enum launch_kind kind)
+{
+	uint32_t steps[NR_LAUNCHES] = {};
+
+	if (order->what & STARTS)
+		plan_start(order, transfer, steps);
+	if (order->what & WAITS)
+		plan_wait(order, transfer, steps);
+	return steps[kind];
+}
+
+static void fill_item(const struct order *order, const struct shunt_transfer *transfer,
+		      struct item *item)
+{
+	item->transfer = transfer->device;
+	item->flags = (blocks_for(transfer) > 1 ? ITEM_IS_WIDE : 0) |
+		      (order->graph ? 0 : ITEM_ON_STREAM) |
+		      (transfer->on_awaited ? ITEM_TELLS_PROXY : 0) |
+		      (order->hub->avoids_spinning ? ITEM_AFTER_MEMOP : 0);
+	item->least = 0;
+	if (order->what & STARTS)
+		return;
+	item->least = transfer->device.base + transfer->starts;
+	if (transfer_counts_waits(transfer))
+		item->flags |= ITEM_COUNTS;
+}
+
+/* Counts only what has been launched, so that a failure leaves no transfer in use for ever. */
+static void count_launched(const struct order *order, const struct batch *batch)
+{
+	for (uint32_t i = 0; i < batch->count; i++) {
+		const struct item *item = &batch->items[i];
+		struct shunt_transfer *transfer = order->hub->transfers[item->transfer.index];
+
+		if (item->steps & STEP_START && order->graph)
+			transfer->is_started_by_graph = true;
+		else if (item->steps & STEP_START)
+			WRITE_ONCE(transfer->starts, transfer->starts + 1);
+		if (item->steps & STEP_FINISH && !order->graph) {
+			transfer->stream_waits++;
+			transfer->ends_with_wait = true;
+		}
+	}
+}
+
+static int launch_all(const struct order *order, enum launch_kind kind)
+{
+	bool is_wide = kind == LAUNCH_PACK || kind == LAUNCH_PUSH || kind == LAUNCH_MOVE;
+	struct shunt_hub *hub = order->hub;
+	struct batch batch;
+	struct gpu_launch launch = { hub->kernel, &batch, 1, KERNEL_THREADS };
+	int error;
+
+	batch.hub = hub->device;
+	batch.patience_ns = kind == LAUNCH_PUSH ? START_PATIENCE_NS : WAIT_PATIENCE_NS;
+	batch.count = 0;
+	for (size_t i = 0; i < order->count; i++) {
+		const struct shunt_transfer *transfer = order->transfers[i];
+		struct item *item = &batch.items[batch.count];
+
+		item->steps = steps_in(order, transfer, kind);
+		if (item->steps) {
+			fill_item(order, transfer, item);
+			launch.blocks = max_u64(launch.blocks, is_wide ? blocks_for(transfer) : 1);
+			batch.count++;
+		}
+		if (!batch.count || (batch.count < BATCH_ITEMS && i + 1 < order->count))
+			continue;
+		error = accelerator->stream_launch(hub->gpu.context, order->stream, &launch);
+		if (error)
+			return error;
+		count_launched(order, &batch);
+		batch.count = 0;
+		launch.blocks = 1;
+	}
+	return 0;
+}
+
+/* These only spare the kernel that follows from spinning; it still does the real wait. */
+static int enqueue_memops(const struct order *order)
+{
+	void *context = order->hub->gpu.context;
+	int error = 0;
+
+	for (size_t i = 0; i < order->count && !error; i++) {
+		struct shunt_dev_record *record = order->transfers[i]->device.record;
+
+		if (steps_in(order, order->transfers[i], LAUNCH_MEMOPS))
+			error = accelerator->stream_store(context, order->stream, &record->is_awaited, 1) ?:
+					accelerator->stream_await(context, order->stream,
+								  &record->is_idle, 1);
+	}
+	return error;
+}
+
+static int hold_in_graph(struct shunt_transfer *transfer, void *graph)
+{
+	if (!transfer->holds) {
+		transfer->holds = malloc(sizeof(*transfer->holds));
+		if (!transfer->holds)
+			return fail(-ENOMEM, "no memory to put a transfer in a graph");
+		transfer->holds->count = 1;
+	}
+	__atomic_add_fetch(&transfer->holds->count, 1, __ATOMIC_RELAXED);
+	return accelerator->graph_hold(transfer->hub->gpu.context, graph, graph_holds_put,
+				       transfer->holds);
+}
+
+static int enqueue_on_stream(struct order *order)
+{
+	int error = accelerator->stream_identify(order->hub->gpu.context, order->stream,
+						 &order->graph, &order->stream_id);
+
+	for (size_t i = 0; i < order->count && !error; i++) {
+		struct shunt_transfer *transfer = order->transfers[i];
+
+		error = transfer_use(transfer, order->graph ? 0 : order->stream_id,
+				     order->what & STARTS);
+		if (!error && order->graph)
+			error = hold_in_graph(transfer, order->graph);
+		if (blocks_for(transfer) > 1 && transfer_is(transfer, SHUNT_DEV_MAPPED))
+			order->has_wide_waits = true;
+	}
+	for (int kind = 0; kind < NR_LAUNCHES && !error; kind++)
+		error = kind == LAUNCH_MEMOPS ? enqueue_memops(order) : launch_all(order, kind);
+	return error;
+}
+
+static int enqueue_in_graph(struct shunt_queue *queue, struct order *order)
+{
+	struct shunt_hub *hub = order->hub;
+	void *last = queue->node, *added;
+	int error;
+
+	order->stream = hub->capture_stream;
+	pthread_mutex_lock(&hub->capture_lock);
+	error = accelerator->capture_begin(hub->gpu.context, order->stream);
+	if (!error) {
+		error = enqueue_on_stream(order);
+		error = accelerator->capture_end(hub->gpu.context, order->stream, error ? NULL : queue->graph, last ? &last : queue->after, last ? 1 : queue->nr_after, &added) ?:
+				error;
+	}
+	pthread_mutex_unlock(&hub->capture_lock);
+	if (!error)
+		queue->node = added;
+	return error;
+}
+
+static int enqueue(struct shunt_queue *queue, struct shunt_transfer *const *transfers, size_t count,
+		   uint32_t what)
+{
+	struct order order = { .transfers = transfers, .count = count, .what = what };
+	int error = queue ? transfers_check(transfers, count) : fail(-EINVAL, "the queue is NULL");
+
+	if (error || !count)
+		return error;
+	order.hub = transfers[0]->hub;
+	order.stream = queue->stream;
+	return queue->graph ? enqueue_in_graph(queue, &order) : enqueue_on_stream(&order);
+}
+
+int shunt_enqueue_start(struct shunt_queue *queue, struct shunt_transfer *const *transfers,
+			size_t count)
+{
+	return enqueue(queue, transfers, count, STARTS);
+}
+
+int shunt_enqueue_wait(struct shunt_queue *queue, struct shunt_transfer *const *transfers,
+		       size_t count)
+{
+	return enqueue(queue, transfers, count, WAITS);
+}
+
+int shunt_enqueue_run(struct shunt_queue *queue, struct shunt_transfer *const *transfers,
+		      size_t count)
+{
+	return enqueue(queue, transfers, count, STARTS | WAITS);
+}
+
+static int enqueue_new(struct shunt_queue *queue, struct shunt_transfer *transfer,
+		       struct shunt_transfer **kept)
+{
+	int error = enqueue(queue, &transfer, 1, kept ? STARTS : STARTS | WAITS);
+
+	if (error || !kept)
+		shunt_transfer_free(transfer);
+	else
+		*kept = transfer;
+	return error;
+}
+
+int shunt_enqueue_send(struct shunt_queue *queue, struct shunt_channel *channel, const void *buffer,
+		       size_t length, struct shunt_transfer **transfer)
+{
+	struct shunt_transfer *made;
+
+	return shunt_send_init(channel, buffer, length, NULL, &made) ?:
+		       enqueue_new(queue, made, transfer);
+}
+
+int shunt_enqueue_recv(struct shunt_queue *queue, struct shunt_channel *channel, void *buffer,
+		       size_t length, struct shunt_transfer **transfer)
+{
+	struct shunt_transfer *made;
+
+	return shunt_recv_init(channel, buffer, length, NULL, &made) ?:
+		       enqueue_new(queue, made, transfer);
+}
+
+void shunt_cuda_on_stream(struct shunt_queue *queue, struct CUstream_st *stream)
+{
+	*queue = (struct shunt_queue){ .stream = stream };
+}
+
+void shunt_cuda_in_graph(struct shunt_queue *queue, struct CUgraph_st *graph,
+			 struct CUgraphNode_st *const *after, size_t nr_after)
+{
+	*queue = (struct shunt_queue){ .graph = graph, .after = after, .nr_after = nr_after };
+}

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What a block of the kernel does. It is plain C, so that the test double can run it too. */
+#ifndef CHANNEL_KERNEL_CUH
+#define CHANNEL_KERNEL_CUH
+
+#include <shunt/device.cuh>
+
+#include "channel/kernel.h"
+
+/* The last run's bytes may still be on their way out of the staging memory. */
+SHUNT_DEV_SLOW void pack_share(const struct shunt_device_transfer *t, uint32_t block,
+			       uint32_t blocks)
+{
+	uint64_t bytes = (t->length / blocks + 16) & ~15ull;
+	uint64_t offset = shunt_dev_min(block * bytes, t->length);
+
+	shunt_dev_await(SHUNT_BLOCK, t, shunt_dev_load(&t->record->tally.started),
+			SHUNT_DEV_IS_WIDE);
+	shunt_dev_stage(SHUNT_BLOCK, t, offset, shunt_dev_min(bytes, t->length - offset));
+}
+
+SHUNT_DEV_SLOW void await_item(const struct item *item, uint32_t flags)
+{
+	const struct shunt_device_transfer *t = &item->transfer;
+
+	shunt_dev_await(SHUNT_BLOCK, t,
+			shunt_dev_awaited_run(t, item->least, item->flags & ITEM_COUNTS), flags);
+}
+
+SHUNT_DEV_SLOW void tell_proxy(const struct shunt_device_transfer *t)
+{
+	uint64_t told = shunt_dev_load(&t->record->told_waits);
+
+	shunt_dev_fence_system();
+	shunt_dev_trigger(t->hub, SHUNT_DEV_TRIGGER_AWAITED, t->index, 0);
+	while (shunt_dev_load(&t->record->told_waits) == told)
+		shunt_dev_relax();
+}
+
+/* The host may give the transfer's place to another once it sees the count. */
+SHUNT_DEV_INLINE void let_go(const struct item *item)
+{
+	const struct shunt_device_transfer *t = &item->transfer;
+
+	if (item->flags & ITEM_TELLS_PROXY)
+		tell_proxy(t);
+	if (item->flags & ITEM_AFTER_MEMOP)
+		shunt_dev_store(&t->record->is_awaited, 0);
+	if (item->flags & ITEM_ON_STREAM)
+		shunt_dev_store(&t->record->stream_waits,
+				shunt_dev_add(&t->state->stream_waits, 1) + 1);
+}
+
+SHUNT_DEV_INLINE uint32_t how_of(const struct item *item)
+{
+	return item->flags & ITEM_IS_WIDE ? SHUNT_DEV_LEAVES_BULK : 0;
+}
+
+SHUNT_DEV_SLOW void finish_item(const struct item *item)
+{
+	if (item->steps & STEP_HELP)
+		await_item(item, SHUNT_DEV_IS_WIDE);
+	shunt_dev_finish(SHUNT_BLOCK, &item->transfer, item->least, item->flags & ITEM_COUNTS,
+			 how_of(item));
+}
+
+SHUNT_DEV_INLINE void lead(const struct batch *batch)
+{
+	uint32_t ended = 0;
+
+	for (uint32_t i = 0; i < batch->count; i++) {
+		const struct item *item = &batch->items[i];
+		/* A receive may poll only if it holds up no later start. */
+		bool waits = item->steps & STEP_FINISH &&
+			     (i == batch->count - 1 || item->transfer.flags & SHUNT_DEV_SEND);
+
+		if (item->steps & STEP_START &&
+		    shunt_dev_start(SHUNT_BLOCK, &item->transfer,
+				    how_of(item) | (waits ? SHUNT_DEV_WILL_WAIT : 0)) >= 0)
+			ended |= 1u << i;
+	}
+	for (uint32_t i = 0; i < batch->count; i++) {
+		const struct item *item = &batch->items[i];
+
+		if (item->steps & STEP_AWAIT_BULK)
+			await_item(item,
+				   item->transfer.flags & SHUNT_DEV_MAPPED ? SHUNT_DEV_YIELDS : 0);
+		if (!(item->steps & STEP_FINISH))
+			continue;
+		if (!(ended >> i & 1))
+			finish_item(item);
+		if (shunt_dev_leads(SHUNT_BLOCK))
+			let_go(item);
+	}
+}
+
+SHUNT_DEV_SLOW void do_shares(const struct batch *batch, uint32_t block, uint32_t blocks)
+{
+	for (uint32_t i = 0; i < batch->count; i++) {
+		const struct item *item = &batch->items[i];
+		bool is_awaited = item->steps & STEP_FINISH, lingers = block < LINGERING_BLOCKS;
+
+		if (item->steps & STEP_PACK)
+			pack_share(&item->transfer, block, blocks);
+		if (item->steps & STEP_UNPACK)
+			shunt_dev_unpack(SHUNT_BLOCK, &item->transfer, block, blocks);
+		if (item->steps & STEP_HELP && (block || !is_awaited))
+			shunt_dev_help(SHUNT_BLOCK, &item->transfer,
+				       SHUNT_DEV_WHILE_ACTIVE | SHUNT_DEV_IS_WIDE |
+					       (is_awaited && lingers ? 0 : SHUNT_DEV_OWN_ONLY),
+				       lingers ? batch->patience_ns : 0);
+	}
+}
+
+SHUNT_DEV_SLOW void serve(const struct batch *batch)
+{
+	struct shunt_dev_wait wait;
+
+	shunt_dev_wait_init(&wait, batch->hub, NULL);
+	wait.patience_ns = batch->patience_ns;
+	wait.flags = SHUNT_DEV_IS_WIDE;
+	shunt_dev_advance(SHUNT_BLOCK, &wait);
+}
+
+SHUNT_DEV_INLINE void run_block(const struct batch *batch, uint32_t block, uint32_t blocks)
+{
+	if (!batch->count)
+		serve(batch);
+	if (blocks > 1)
+		do_shares(batch, block, blocks);
+	if (!block)
+		lead(batch);
+}
+
+#endif

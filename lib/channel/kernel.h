@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The parameter of the one kernel that does channels' work in streams and graphs. */
+#ifndef CHANNEL_KERNEL_H
+#define CHANNEL_KERNEL_H
+
+#include <shunt/abi/channel.h>
+
+#define KERNEL_NAME "shunt_channel_kernel"
+#define KERNEL_THREADS 256
+#define BATCH_ITEMS 8
+/* Blocks that may stay to help with a long transfer. More could crowd out what it waits for. */
+#define LINGERING_BLOCKS 32
+
+/* Each block does its share of these. */
+#define STEP_PACK (1u << 0)
+#define STEP_UNPACK (1u << 1)
+#define STEP_HELP (1u << 2)
+/* The first block does these, in this order. */
+#define STEP_START (1u << 3)
+/* Waits until the bulk of a mapped transfer can move, or until a staged one can be unpacked. */
+#define STEP_AWAIT_BULK (1u << 4)
+#define STEP_FINISH (1u << 5)
+
+/* Other launches see to its bytes. */
+#define ITEM_IS_WIDE (1u << 0)
+/* As for shunt_dev_awaited_run(). */
+#define ITEM_COUNTS (1u << 1)
+#define ITEM_ON_STREAM (1u << 2)
+#define ITEM_TELLS_PROXY (1u << 3)
+#define ITEM_AFTER_MEMOP (1u << 4)
+
+struct item {
+	struct shunt_device_transfer transfer;
+	uint64_t least;
+	uint32_t steps, flags;
+};
+
+/* With no items, the kernel does whatever the hub has to do. */
+struct batch {
+	struct shunt_dev_hub *hub;
+	/* How long blocks that only help stay once there is nothing to do. */
+	uint64_t patience_ns;
+	uint32_t count;
+	struct item items[BATCH_ITEMS];
+};
+
+#endif
