@@ -48,14 +48,15 @@ void linger_for_worker(struct shunt_worker *worker)
 {
 	const struct timespec pause = { .tv_nsec = PAUSE_NS };
 	uint64_t deadline = deadline_after(clock_ns(), LINGER_MS);
-	struct shunt_peer *peer;
+	struct shunt_peer *peer, *next;
 
 	list_for_each_entry(peer, &worker->peers, node)
 		read_stop_all(peer);
 	for (;;) {
 		int waiting = 0;
 
-		list_for_each_entry(peer, &worker->peers, node) {
+		/* A bond may end its peer, which then leaves the list. */
+		list_for_each_entry_safe(peer, next, &worker->peers, node) {
 			if (!has_unsent(peer) || socket_has_hung_up(peer->link.fd))
 				continue;
 			move_on(peer);

@@ -243,12 +243,9 @@ bool messages_tend_bond(struct shunt_peer *peer)
 
 static int drain_bond(struct shunt_peer *peer)
 {
-	int handled;
-
 	bond_hear_all(peer->bond);
 	bond_work(peer->bond);
-	handled = receive_carefully(peer);
-	return handled ?: peer->phase == PEER_UP && bond_has_arrivals(peer->bond);
+	return receive_carefully(peer);
 }
 
 bool messages_drain(struct shunt_peer *peer)

@@ -22,11 +22,19 @@
 /* Dials of both ends that get through within this time have crossed. */
 #define CROSSING_NS NS_PER_S
 
+enum addresses {
+	SAME_ADDRESS = 1 << 0,
+	OTHER_ADDRESSES = 1 << 1,
+	ALL_ADDRESSES = SAME_ADDRESS | OTHER_ADDRESSES,
+};
+
 struct relink {
 	struct shunt_peer *peer;
 	struct alarm alarm;
 	/* What ended the link, or 0 while it is only in doubt. */
 	int error;
+	/* Those of our dial. */
+	enum addresses addresses;
 	/* Since when a packet has been waiting, or 0; when our dial is given up; when it last won.
 	 */
 	uint64_t asked_at, dial_ends_at, dialled_at;
@@ -100,15 +108,49 @@ static void adopt(struct shunt_peer *peer, int fd)
 		bond_relinked(peer->bond);
 }
 
+static bool suspects_death(const struct shunt_peer *peer)
+{
+	return peer->bond && bond_suspects_death(peer->bond);
+}
+
+static dial_done_fn dialled;
+
+static bool start_dial(struct relink *relink, enum addresses addresses)
+{
+	struct shunt_peer *peer = relink->peer;
+	struct shunt_worker *worker = peer->worker;
+	struct link_address all = peer->address, to = { .id = relink_id(peer->address.id) };
+
+	connect_keep_routable(worker->context, &all);
+	for (int i = 0; i < all.nr_ips; i++) {
+		bool is_same = !memcmp(&all.ips[i], &peer->link.peer_ip, sizeof(all.ips[i]));
+
+		if (addresses & (is_same ? SAME_ADDRESS : OTHER_ADDRESSES))
+			to.ips[to.nr_ips++] = all.ips[i];
+	}
+	to.port = all.port;
+	memcpy(to.secret, peer->relink_secret, sizeof(to.secret));
+	stop_dialling(peer);
+	relink->addresses = addresses;
+	relink->dial_ends_at = clock_ns() + (addresses == SAME_ADDRESS ? CHECK_NS : DIAL_NS);
+	return to.nr_ips && !dial_start(&worker->poller, worker->context->settings, &to,
+					worker->listener.address.id, dialled, relink, &peer->dial);
+}
+
 /* A refusal at another address may be a stranger's, so it counts only if the rails agree. */
-static void give_up_if_lost(struct relink *relink, bool was_refused)
+static void dial_has_failed(struct relink *relink, bool was_refused)
 {
 	struct shunt_peer *peer = relink->peer;
 
 	stop_dialling(peer);
-	if (was_refused && peer->bond && bond_suspects_death(peer->bond))
+	if (was_refused && (relink->addresses == SAME_ADDRESS || suspects_death(peer))) {
 		connect_lose_link(peer, -ECONNRESET);
-	else if (relink->error)
+		return;
+	}
+	/* A link that timed out looks reset if a send has taken its error. */
+	if (relink->addresses == SAME_ADDRESS && start_dial(relink, OTHER_ADDRESSES))
+		return;
+	if (relink->error)
 		connect_lose_link(peer, relink->error);
 }
 
@@ -121,34 +163,11 @@ static void dialled(void *arg, const struct dial_result *result)
 	if (!may_relink(peer)) {
 		fd_close(result->fd);
 	} else if (result->fd < 0) {
-		give_up_if_lost(relink, result->was_refused);
+		dial_has_failed(relink, result->was_refused);
 	} else {
 		relink->dialled_at = clock_ns();
 		adopt(peer, result->fd);
 	}
-}
-
-/* After a reset only the same address, which can tell best; after long silence only the others. */
-static bool start_dial(struct relink *relink)
-{
-	struct shunt_peer *peer = relink->peer;
-	struct shunt_worker *worker = peer->worker;
-	bool was_reset = relink->error == -ECONNRESET;
-	struct link_address all = peer->address, to = { .id = relink_id(peer->address.id) };
-
-	connect_keep_routable(worker->context, &all);
-	for (int i = 0; i < all.nr_ips; i++) {
-		bool is_same = !memcmp(&all.ips[i], &peer->link.peer_ip, sizeof(all.ips[i]));
-
-		if (!relink->error || is_same == was_reset)
-			to.ips[to.nr_ips++] = all.ips[i];
-	}
-	to.port = all.port;
-	memcpy(to.secret, peer->relink_secret, sizeof(to.secret));
-	stop_dialling(peer);
-	relink->dial_ends_at = clock_ns() + (was_reset ? CHECK_NS : DIAL_NS);
-	return to.nr_ips && !dial_start(&worker->poller, worker->context->settings, &to,
-					worker->listener.address.id, dialled, relink, &peer->dial);
 }
 
 static void on_alarm(struct alarm *alarm)
@@ -168,12 +187,11 @@ static void on_alarm(struct alarm *alarm)
 	}
 	alarm_set(alarm, now + TICK_NS);
 	if (peer->dial && !dial_has_connected(peer->dial) &&
-	    (now >= relink->dial_ends_at ||
-	     (dial_was_refused(peer->dial) && peer->bond && bond_suspects_death(peer->bond))))
-		give_up_if_lost(relink, dial_was_refused(peer->dial));
+	    (now >= relink->dial_ends_at || (dial_was_refused(peer->dial) && suspects_death(peer))))
+		dial_has_failed(relink, dial_was_refused(peer->dial));
 	if (!peer->dial && !relink->error && !peer->ending && relink->asked_at &&
 	    now >= relink->asked_at + DOUBT_NS && now >= relink->dial_ends_at)
-		start_dial(relink);
+		start_dial(relink, ALL_ADDRESSES);
 }
 
 /* NULL if it cannot be made. */
@@ -210,7 +228,9 @@ bool relink_begin(struct shunt_peer *peer, int error)
 	if (!relink)
 		return false;
 	relink->error = error;
-	if (!(peer->dial && dial_has_connected(peer->dial)) && !start_dial(relink))
+	if (!(peer->dial && dial_has_connected(peer->dial)) &&
+	    !(error == -ECONNRESET && start_dial(relink, SAME_ADDRESS)) &&
+	    !start_dial(relink, OTHER_ADDRESSES))
 		return false;
 	link_close(&peer->link);
 	alarm_set(&relink->alarm, clock_ns() + TICK_NS);

@@ -209,6 +209,32 @@ static void what_a_nic_has_read_into_a_gpu_is_flushed(int rank, int socket)
 	end_leave(&end);
 }
 
+static void both_rails_carry_what_is_read_and_what_is_staged(int rank, int socket)
+{
+	struct fakenic_controls *nic = fakenic_choose();
+	struct end end;
+
+	require(!setenv("FAKENIC_DEVICES", "2", 1));
+	end = end_join_on_gpu(rank, socket, 0);
+	for (int is_staged = 0; is_staged < 2; is_staged++) {
+		struct buffer buffer;
+
+		nic->gpu_window = is_staged;
+		buffer = buffer_create(NULL, BUFFER_CUDA_MALLOC, 6 * MIB);
+		while (path_of(&end, &buffer).rails < 2)
+			shunt_worker_wait(end.worker, 5);
+		end_meet(&end);
+		memset(nic->moved_bytes, 0, sizeof(nic->moved_bytes));
+		require(transfer(&end, &buffer, 0, buffer.length) ==
+			(is_staged ? SHUNT_PROTOCOL_HOST_STAGED : SHUNT_PROTOCOL_READ));
+		/* The receiver reads, and the sender stages. */
+		require(rank == is_staged ||
+			min_u64(nic->moved_bytes[0], nic->moved_bytes[1]) >= 32 * KIB);
+		buffer_destroy(&buffer);
+	}
+	end_leave(&end);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct gpu_test tests[] = {
@@ -223,6 +249,8 @@ int main(int argc, char **argv)
 		GPU_TEST(full_window_evicts_and_then_stages, TEST_PAIR | TEST_DOUBLE_ONLY),
 		GPU_TEST(users_registration_serves_every_part, TEST_PAIR | TEST_DOUBLE_ONLY),
 		GPU_TEST(what_a_nic_has_read_into_a_gpu_is_flushed, TEST_PAIR | TEST_DOUBLE_ONLY),
+		GPU_TEST(both_rails_carry_what_is_read_and_what_is_staged,
+			 TEST_PAIR | TEST_DOUBLE_ONLY),
 	};
 
 	return gpu_tests_run(tests, ARRAY_SIZE(tests), argc, argv);

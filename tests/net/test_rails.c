@@ -124,6 +124,24 @@ static void each_rail_fails_and_returns_and_then_both_fail(void **state)
 	duet_end(&duet);
 }
 
+/* The control link has moved to the other network by then, and must come back. */
+static void the_first_rail_to_fail_may_be_the_only_one_to_return(void **state)
+{
+	struct duet duet;
+
+	lay_two_cables();
+	open_duet(&duet, 0);
+	duet_run_until(&duet, SHUNT_RAIL_ACTIVE, 2);
+	set_cable("eth0", false);
+	duet_run_until(&duet, SHUNT_RAIL_DOWN, 1);
+	set_cable("eth1", false);
+	duet_start(&duet, 1, 100);
+	set_cable("eth0", true);
+	assert_ok(duet_run(&duet, 1));
+	assert_string_equal(path_of(&duet.pair.a).device, "tcp-eth0");
+	duet_end(&duet);
+}
+
 /* Both interfaces stay up, and no error comes back: the packets just go astray. */
 static void lead_eth0_astray(void)
 {
@@ -251,6 +269,7 @@ int main(int argc, char **argv)
 		network_test(rails_on_one_subnet_keep_to_their_interfaces),
 		network_test(one_interface_serves_two_at_the_other_end),
 		network_test(each_rail_fails_and_returns_and_then_both_fail),
+		network_test(the_first_rail_to_fail_may_be_the_only_one_to_return),
 		network_test(a_silent_cut_costs_far_less_than_the_peer_timeout),
 		network_test(an_idle_link_that_times_out_moves_to_another_network),
 		network_test(a_link_that_is_reset_is_dialled_again),

@@ -173,6 +173,24 @@ static void a_close_delivers_what_a_cut_rail_has_lost(void **state)
 	pair_close(&pair);
 }
 
+static void a_close_ends_when_the_last_rail_is_given_up_during_it(void **state)
+{
+	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
+	struct pair pair;
+
+	open_ends(&pair, "2", "2");
+	pair_connect(&pair);
+	nic->cut = 3;
+	nic->is_out_of_retries = true;
+	assert_null(start_send(&pair.a, "lost", 5, 1));
+	while (count_rails(pair.a.peer, SHUNT_RAIL_ACTIVE))
+		pair_turn(&pair, deadline);
+	/* Most of the peer timeout. */
+	test_sleep_us(1500000);
+	pair_close(&pair);
+	assert_int_equal(nic->pinned_bytes, 0);
+}
+
 #define nic_test(test) cmocka_unit_test_setup(test, mend_nics)
 
 int main(int argc, char **argv)
@@ -184,6 +202,7 @@ int main(int argc, char **argv)
 		nic_test(a_silent_rail_is_left_and_used_again_until_none_is_left),
 		nic_test(seeded_breaks_lose_and_repeat_nothing),
 		nic_test(a_close_delivers_what_a_cut_rail_has_lost),
+		nic_test(a_close_ends_when_the_last_rail_is_given_up_during_it),
 	};
 
 	nic = fakenic_choose();

@@ -27,7 +27,7 @@ struct bond_devices {
 
 /* pairing.c */
 
-/* Whether more than one pair of them might reach each other. */
+/* Whether more than one pair of them might reach, or only one that would not be tried first. */
 bool bond_is_worthwhile(struct bond_devices own, struct bond_devices theirs);
 
 /* bond.c */

@@ -64,11 +64,25 @@ static uint32_t find_possible(struct bond_devices own, struct bond_devices their
 	return count;
 }
 
+/* Whether a single QP would be tried on it first. */
+static bool is_first_choice(struct bond_devices devices, uint32_t at)
+{
+	for (uint32_t i = 0; i < devices.count; i++)
+		if (devices.list[i].flags & DEVICE_CARRIES_LINK)
+			return i == at;
+	return !at;
+}
+
 bool bond_is_worthwhile(struct bond_devices own, struct bond_devices theirs)
 {
 	uint64_t possible[MAX_PORTS];
+	uint32_t count = find_possible(own, theirs, possible);
 
-	return find_possible(own, theirs, possible) > 1;
+	for (uint32_t i = 0; i < own.count && count == 1; i++)
+		if (possible[i])
+			return !is_first_choice(own, i) ||
+			       !is_first_choice(theirs, __builtin_ctzll(possible[i]));
+	return count;
 }
 
 struct pairing *pairing_create(struct bond_devices own, struct bond_devices theirs)
