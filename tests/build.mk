@@ -68,7 +68,7 @@ check-long:
 check-long-host:
 	@SHUNT_TEST_LONG=1 $(MAKE) check TEST_LIMIT=1800
 	@SHUNT_TEST_LONG=1 SHUNT_TEST_USUAL_COUNTS=1 $(MAKE) $(JOBS) check-net TEST_LIMIT=1800
-	@SHUNT_TEST_LONG=1 SHUNT_TEST_USUAL_COUNTS=1 $(MAKE) $(JOBS) check-connectx TEST_LIMIT=1800
+	@SHUNT_TEST_LONG=1 $(MAKE) $(JOBS) check-connectx
 
 check-long-vm:
 	@SHUNT_TEST_LONG=1 $(MAKE) check-vm

@@ -36,6 +36,8 @@ tests: $(connectx_TESTS)
 # The others choose a plug-in by themselves.
 ALL_ON_CONNECTX = $(filter $(O)/tests/verbs-conformance%,$(verbs_TESTS)) $(rma_TESTS) \
 	$(filter-out %-idle %-nic,$(transport_TESTS))
+# Even in a long run: the model would need minutes for each of the longest messages.
+briefly_on_connectx = $(call on_connectx,$(1)) SHUNT_TEST_LONG=0
 # $(call some_on_connectx,NAMES): those programs, or all in a long run.
 some_on_connectx = $(if $(SHUNT_TEST_LONG),$(ALL_ON_CONNECTX),$(1:%=$(O)/tests/%))
 LONG_GPU_ON_CONNECTX = $(if $(SHUNT_TEST_LONG),$(GPU_ON_CONNECTX) $(GPU_ON_CONNECTX_IF_LONG))
@@ -50,13 +52,13 @@ CI_CHECKS += check-connectx
 check-connectx: all $(CONNECTX) $(O)/tests/connectx-tools $$(ALL_ON_CONNECTX) \
 		$$(LONG_GPU_ON_CONNECTX)
 	@tests/run $(TEST_LIMIT) $(O)/tests/connectx-tools \
-		$(call on_connectx,mlx5) $(call some_on_connectx,verbs-conformance_events \
+		$(call briefly_on_connectx,mlx5) $(call some_on_connectx,verbs-conformance_events \
 			verbs-conformance_processes verbs-conformance_rdma verbs-conformance_send \
 			transport-death transport-transfers) \
-		$(call on_connectx,ibverbs) CONNECTX_LINK=ethernet \
+		$(call briefly_on_connectx,ibverbs) CONNECTX_LINK=ethernet \
 			$(call some_on_connectx,verbs-conformance_errors transport-memlock) \
-		$(call on_connectx,ibverbs) SHUNT_TEST_MIXED=1 MLX5_CQE_SIZE=128 \
+		$(call briefly_on_connectx,ibverbs) SHUNT_TEST_MIXED=1 MLX5_CQE_SIZE=128 \
 			$(call some_on_connectx,verbs-conformance_rdma transport-matching) \
-		$(call on_connectx,mlx5) $(LONG_GPU_ON_CONNECTX)
+		$(call briefly_on_connectx,mlx5) $(LONG_GPU_ON_CONNECTX)
 
 endif
