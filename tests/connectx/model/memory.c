@@ -80,12 +80,18 @@ static void note_gpu_region(struct mr *mr, const struct connectx_gpu_region *reg
 	connectx_controls.gpu_regions++;
 }
 
+/* On a real page, since sandboxes accept any advice about an empty range. */
+static bool kernel_can_populate(void)
+{
+	return !madvise((void *)page_start((uintptr_t)&settings), 1, MADV_POPULATE_READ);
+}
+
 /* Negative if the kernel could not pin it, and otherwise whether it is on a GPU. */
 static int examine(uint64_t at, uint64_t length, bool writes)
 {
 	void *start = (void *)page_start(at);
 	size_t bytes = at + length - page_start(at);
-	bool can_populate = !madvise(start, 0, MADV_POPULATE_READ);
+	bool can_populate = kernel_can_populate();
 	enum gpu_memory memory;
 
 	/* Under the test double of the CUDA driver, the CPU may reach the GPU's memory too. */

@@ -81,6 +81,19 @@ EXPORTED int open(const char *path, int flags, ...)
 	return result_of(fd);
 }
 
+/* The same calls, in a libibverbs that was built for large files. */
+EXPORTED int open64(const char *path, int flags, ...) __attribute__((alias("open")));
+
+EXPORTED int stat64(const char *path, struct stat64 *file)
+{
+	return stat(path, (struct stat *)file);
+}
+
+EXPORTED int fstat64(int fd, struct stat64 *file)
+{
+	return fstat(fd, (struct stat *)file);
+}
+
 EXPORTED int close(int fd)
 {
 	struct context *context = fd_owner(fd, FD_DEVICE);
