@@ -40,7 +40,9 @@ ALL_ON_CONNECTX = $(filter $(O)/tests/verbs-conformance%,$(verbs_TESTS)) $(rma_T
 briefly_on_connectx = $(call on_connectx,$(1)) SHUNT_TEST_LONG=0
 # $(call some_on_connectx,NAMES): those programs, or all in a long run.
 some_on_connectx = $(if $(SHUNT_TEST_LONG),$(ALL_ON_CONNECTX),$(1:%=$(O)/tests/%))
-LONG_GPU_ON_CONNECTX = $(if $(SHUNT_TEST_LONG),$(GPU_ON_CONNECTX) $(GPU_ON_CONNECTX_IF_LONG))
+# Those named cuda-* need a real GPU.
+LONG_GPU_ON_CONNECTX = $(if $(SHUNT_TEST_LONG), \
+	$(filter $(O)/tests/gpu-%,$(sort $(GPU_ON_CONNECTX) $(GPU_ON_CONNECTX_IF_LONG))))
 
 RERUNS += connectx
 rerun_connectx = $(call on_connectx,mlx5) $(O)/tests/verbs-conformance_errors

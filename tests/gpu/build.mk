@@ -53,7 +53,8 @@ $(O)/tests/gpu-connectx: $(O)/obj/tests/gpu/test_connectx.o $(GPU_SUPPORT) $(GPU
 # check-gpu runs these over the model ConnectX, with both plug-ins; so does check-long, on the double.
 GPU_ON_CONNECTX += $(O)/tests/gpu-connectx
 # Only check-long runs these over it.
-GPU_ON_CONNECTX_IF_LONG := $(patsubst %,$(O)/tests/gpu-%,am batch transfers rma ordering)
+GPU_ON_CONNECTX_IF_LONG := $(patsubst %,$(O)/tests/gpu-%,am batch transfers rma ordering \
+	channel device)
 TESTS += $(O)/tests/gpu-connectx
 tests: $(O)/tests/gpu-connectx
 gpu-tests: $$(GPU_ON_CONNECTX) $$(CONNECTX)
