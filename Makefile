@@ -66,6 +66,7 @@ all:
 	@$(if $(BUILDS_MLX5),,echo "Left out: the mlx5 plug-in; it needs mlx5dv.h, and x86-64 or arm64.")
 	@$(if $(HAS_HWLOC),,echo "Left out: choosing NICs by topology; it needs libhwloc-dev 2.1 or later.")
 	@$(if $(HAVE_NVCC),,echo "Left out: the kernel behind channels; it needs nvcc, from CUDA 12 on.")
+	@$(if $(HAS_MPI),,echo "Left out: libmpi-acx; it needs Open MPI or MPICH (MPICC=$(MPICC)).")
 	@echo "Left out: the kernel modules, which only loop and kverbs need (make modules)."
 
 # Programs find the library, and it its plug-ins, by these relative places.
@@ -117,7 +118,8 @@ More tests
 Speed
   bench       compare with ucx_perftest on host memory; UCX=FOLDER names an installed UCX
   bench-gpu   likewise on GPU memory, under a private MPS daemon
-Variables: O (output folder), V=1, WERROR=1, SANITIZE=address, SUITES="hca verbs", CC, CFLAGS
+Variables: O (output folder), V=1, WERROR=1, SANITIZE=address, SUITES="hca verbs", CC, CFLAGS,
+  MPICC
 endef
 
 help:

@@ -67,6 +67,7 @@ check-long:
 
 check-long-host:
 	@SHUNT_TEST_LONG=1 $(MAKE) check TEST_LIMIT=1800
+	@SHUNT_TEST_LONG=1 $(MAKE) $(JOBS) check-mpix TEST_LIMIT=1800
 	@SHUNT_TEST_LONG=1 SHUNT_TEST_USUAL_COUNTS=1 $(MAKE) $(JOBS) check-net TEST_LIMIT=1800
 	@SHUNT_TEST_LONG=1 $(MAKE) $(JOBS) check-connectx
 
@@ -77,14 +78,17 @@ check-long-vm:
 check-werror: $(if $(WERROR),all tests gpu-tests guest-programs)
 	$(if $(WERROR),,@$(MAKE) $(JOBS) O=$(O)/werror WERROR=1 check-werror)
 
+# check-mpix compiles the one that needs an MPI.
+STANDALONE_HEADERS := $(filter-out %/mpi-acx.h,$(PUBLIC_HEADERS))
+
 check-headers:
-	@for header in $(PUBLIC_HEADERS:include/%=%); do \
+	@for header in $(STANDALONE_HEADERS:include/%=%); do \
 		for compiler in '$(CC) -xc -std=c11' '$(CXX) -xc++ -std=c++11'; do \
 			echo "#include <$$header>" | $$compiler -Iinclude -Wall -Wextra -Wpedantic \
 				-Werror -fsyntax-only - || exit; \
 		done; \
 	done
-	@echo "Each of the $(words $(PUBLIC_HEADERS)) public headers compiles alone, as C and as C++."
+	@echo "Each of the $(words $(STANDALONE_HEADERS)) headers compiles alone, as C and as C++."
 
 # Older sanitizers crash at start-up, now and then, on kernels that randomise more address bits.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
