@@ -10,3 +10,11 @@ $(O)/examples/hash_table: private LINK_LIBSHUNT := -lshunt-ports1 $(LINK_LIBSHUN
 $(O)/examples/hash_table: | $(LIBPORTS1)
 
 all: $(EXAMPLES)
+
+# Those in CUDA. The sanitizers' builds have no kernels, and so leave them out.
+CUDA_EXAMPLES := $(if $(KERNEL_IMAGE),$(patsubst %.cu,$(O)/%,$(wildcard examples/*.cu)))
+
+$(CUDA_EXAMPLES): $(O)/examples/%: examples/%.cu $(PUBLIC_HEADERS) | $(LIBSHUNT)
+	$(call quiet,NVCC) $(NVCC) $(NVCC_FLAGS) $< $(NVCC_LINK_LIBSHUNT) -o $@
+
+all: $(CUDA_EXAMPLES)

@@ -30,6 +30,7 @@ PLUGINS := $(PLUGIN_NAMES:%=$(O)/lib/shunt/shunt-%.so)
 
 # For programs one folder below $(O), so that they run from there with no environment set.
 LINK_LIBSHUNT = -L$(O)/lib -lshunt -Wl,-rpath,'$$ORIGIN/../lib'
+NVCC_LINK_LIBSHUNT = -L$(O)/lib -lshunt -Xlinker '-rpath=$$ORIGIN/../lib'
 
 $(O)/obj/lib/%.o: SHUNT_CPPFLAGS += -Ilib
 $(O)/obj/lib/%.o: SHUNT_CFLAGS += -fno-plt -fno-semantic-interposition

@@ -37,7 +37,7 @@ $(O)/obj/tests/gpu/kernels.cubin: tests/gpu/print_ptx.c lib/memory/cuda_ptx.h
 	@$(@D)/print_ptx > $(@:.cubin=.ptx)
 	$(call quiet,NVCC) $(NVCC) -cubin $(@:.cubin=.ptx) -o $@
 
-include tests/gpu/channels.mk
+include tests/gpu/channels.mk tests/gpu/programs.mk
 
 GPU_ON_ANY_PLUGIN := $(patsubst %,$(O)/tests/gpu-%,am batch rma)
 RERUNS += gpu_rma_tcp gpu_rma_fakenic
