@@ -454,6 +454,24 @@ int lease_get(struct shunt_context *context, const struct device *device,
 	return error == -ENOTSUP ? -EIO : error;
 }
 
+void lease_add_spare_keys(struct shunt_context *context, const struct lease *lease,
+			  uint64_t devices, struct rail_keys *keys)
+{
+	if (!lease->kept || !devices)
+		return;
+	/* No device unpins a registration that has a lease. */
+	pthread_mutex_lock(&context->registry.lock);
+	for (; devices && keys->count < ARRAY_SIZE(keys->keys); devices &= devices - 1) {
+		const struct shunt_hca_mr *mr = lease->kept->mrs[__builtin_ctzll(devices)];
+
+		if (!mr)
+			continue;
+		keys->devices[keys->count] = __builtin_ctzll(devices) | KEY_IS_SPARE;
+		keys->keys[keys->count++] = mr->rkey;
+	}
+	pthread_mutex_unlock(&context->registry.lock);
+}
+
 void lease_put(struct shunt_context *context, const struct device *device, struct lease *lease)
 {
 	if (lease->kept) {

@@ -75,6 +75,9 @@ bool lease_get_kept(struct shunt_context *context, const struct device *device,
  */
 int lease_get(struct shunt_context *context, const struct device *device,
 	      const struct buffer *buffer, struct lease *lease);
+/* Adds, while there is room, the keys of those `devices` that have the memory pinned anyway. */
+void lease_add_spare_keys(struct shunt_context *context, const struct lease *lease,
+			  uint64_t devices, struct rail_keys *keys);
 void lease_put(struct shunt_context *context, const struct device *device, struct lease *lease);
 
 #endif

@@ -172,6 +172,7 @@ bool read_work(struct shunt_peer *peer)
 		if (status == -EXDEV && peer->bond && !request->result) {
 			lease_put(peer->worker->context, peer_device(peer),
 				  &request->transfer.lease);
+			error_set(0, "no rail is left for which both buffers are registered");
 			recv_without_reading(request);
 			continue;
 		}

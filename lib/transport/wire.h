@@ -348,6 +348,9 @@ struct packet_rail {
 	struct shunt_qp_address address;
 };
 
+/* Added to a device's number: its key is used only when no rail to the other devices is up. */
+#define KEY_IS_SPARE 0x80
+
 /* A buffer's keys for several of its owner's devices. */
 struct rail_keys {
 	uint64_t count;

@@ -121,6 +121,10 @@ bool bond_lend_keys(struct bond *bond, struct shunt_hca_mr *base, uint64_t *name
 		keys->devices[keys->count] = __builtin_ctzll(left);
 		keys->keys[keys->count++] = mr->leases[__builtin_ctzll(left)].mr->rkey;
 	}
+	/* After a failover, a buffer with no key for the new rail would be staged by CUDA calls. */
+	if (mr->buffer.kind != SHUNT_MEMORY_HOST)
+		lease_add_spare_keys(mr->context, &mr->leases[__builtin_ctzll(mr->registered)],
+				     bond->members & ~mr->registered, keys);
 	if (!sender_post(bond, FRAME_KEYS, &frame, sizeof(frame)))
 		return false;
 	bond->lent[word] |= 1ull << frame.name % 64;
@@ -158,9 +162,11 @@ uint64_t bond_borrowed_keys(const struct bond *bond, uint64_t name)
 	return (uintptr_t)(keys ?: &none);
 }
 
-static const uint64_t *find_key(const struct rail_keys *keys, const struct bond_rail *rail)
+/* `flag` is 0 or KEY_IS_SPARE. */
+static const uint64_t *find_key(const struct rail_keys *keys, const struct bond_rail *rail,
+				uint8_t flag)
 {
-	const uint8_t *found = memchr(keys->devices, rail->remote, keys->count);
+	const uint8_t *found = memchr(keys->devices, rail->remote | flag, keys->count);
 
 	return found ? &keys->keys[found - keys->devices] : NULL;
 }
@@ -170,27 +176,36 @@ bool bond_can_use(const struct bond *bond, const struct rail_keys *keys)
 	const struct bond_rail *rail;
 
 	/* While none is up, an operation waits for any. */
-	for_each_rail_in(rail, bond, bond->up) if (find_key(keys, rail)) return true;
+	for_each_rail_in(rail, bond, bond->up) if (find_key(keys, rail, 0)) return true;
 	return !bond->up && keys->count;
 }
 
-uint32_t keys_rails_for(const struct bond *bond, const struct shunt_read *read)
+static uint32_t rails_with_keys(const struct bond *bond, const struct shunt_read *read,
+				uint8_t flag)
 {
+	const struct rail_keys *keys = (struct rail_keys *)(uintptr_t)read->rkey;
 	const struct bond_mr *mr = (struct bond_mr *)(uintptr_t)read->lkey;
 	const struct bond_rail *rail;
 	uint32_t usable = 0;
 
-	for_each_rail_in(rail, bond,
-			 bond->up) if (!(mr->refused >> rail->local & 1) &&
-				       find_key((struct rail_keys *)(uintptr_t)read->rkey, rail))
-		usable |= rail_bit(bond, rail);
+	for_each_rail_in(rail, bond, bond->up)
+	{
+		if (!(mr->refused >> rail->local & 1) && find_key(keys, rail, flag))
+			usable |= rail_bit(bond, rail);
+	}
 	return usable;
+}
+
+uint32_t keys_rails_for(const struct bond *bond, const struct shunt_read *read)
+{
+	return rails_with_keys(bond, read, 0) ?: rails_with_keys(bond, read, KEY_IS_SPARE);
 }
 
 bool keys_translate(const struct shunt_read *read, const struct bond_rail *rail,
 		    struct shunt_read *chunk)
 {
-	const uint64_t *rkey = find_key((struct rail_keys *)(uintptr_t)read->rkey, rail);
+	const struct rail_keys *keys = (struct rail_keys *)(uintptr_t)read->rkey;
+	const uint64_t *rkey = find_key(keys, rail, 0) ?: find_key(keys, rail, KEY_IS_SPARE);
 	struct bond_mr *mr = (struct bond_mr *)(uintptr_t)read->lkey;
 
 	if (!rkey || register_with(mr, rail->local))
