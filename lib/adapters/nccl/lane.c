@@ -29,7 +29,7 @@ struct start {
 	nccl_result result;
 };
 
-uint64_t now_us(void)
+static uint64_t now_us(void)
 {
 	struct timespec now;
 

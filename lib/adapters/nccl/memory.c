@@ -2,11 +2,8 @@
 /* Registering NCCL's buffers. It names the same one on many connections, and that is pinned once.
  */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "net.h"
-
-#define RETRY_US 100
 
 struct pin {
 	LIST_ENTRY(pin) in_net;
@@ -14,6 +11,7 @@ struct pin {
 	void *address;
 	size_t length;
 	struct shunt_registration *registration;
+	/* With none it waits to be deregistered, and is not given out again. */
 	unsigned int nr_regions;
 };
 
@@ -43,7 +41,7 @@ static int get_pin(struct pin wanted, struct pin **found)
 
 	pthread_mutex_lock(&net.lock);
 	LIST_FOREACH(pin, &net.pins, in_net)
-	if (pin->context == wanted.context && pin->address == wanted.address &&
+	if (pin->nr_regions && pin->context == wanted.context && pin->address == wanted.address &&
 	    pin->length == wanted.length)
 		break;
 	error = pin ? 0 : add_pin(wanted, &pin);
@@ -54,25 +52,31 @@ static int get_pin(struct pin wanted, struct pin **found)
 	return error;
 }
 
-static nccl_result put_pin(struct pin *pin)
+/*
+ * A transfer in another region of the same allocation may have borrowed a registration, for as long
+ * as its peer takes. That region goes before the memory does, and then we try again.
+ */
+static nccl_result put_pin(struct pin *put)
 {
-	uint64_t deadline = now_us() + PATIENCE_MS * 1000ull;
-	bool is_last;
-	int error;
+	nccl_result result = NCCL_OK;
 
 	pthread_mutex_lock(&net.lock);
-	is_last = !--pin->nr_regions;
-	if (is_last)
+	if (put)
+		put->nr_regions--;
+	for (struct pin *pin = LIST_FIRST(&net.pins), *next; pin; pin = next) {
+		int error = pin->nr_regions ? -EBUSY :
+					      shunt_deregister(pin->context, pin->registration);
+
+		next = LIST_NEXT(pin, in_net);
+		if (error == -EBUSY)
+			continue;
+		if (error)
+			result = fail(error, "cannot deregister memory: %s", shunt_last_error());
 		LIST_REMOVE(pin, in_net);
+		free(pin);
+	}
 	pthread_mutex_unlock(&net.lock);
-	if (!is_last)
-		return NCCL_OK;
-	/* A transfer in a range that overlaps it may have borrowed it. */
-	while ((error = shunt_deregister(pin->context, pin->registration)) == -EBUSY &&
-	       now_us() < deadline)
-		usleep(RETRY_US);
-	free(pin);
-	return error ? fail(error, "cannot deregister memory: %s", shunt_last_error()) : NCCL_OK;
+	return result;
 }
 
 /* A worker's first operation on a GPU allocates there, which must not happen under a kernel. */
@@ -137,7 +141,7 @@ nccl_result region_destroy(void *owner, void *destroyed)
 	lane_enter(connection->lane);
 	transfers_abandon(connection, region);
 	lane_leave(connection->lane);
-	result = region->pin ? put_pin(region->pin) : NCCL_OK;
+	result = put_pin(region->pin);
 	LIST_REMOVE(region, in_connection);
 	free(region);
 	return result;

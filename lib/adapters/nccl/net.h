@@ -82,7 +82,7 @@ struct lane {
 	/* Posted to the worker, oldest first. */
 	TAILQ_HEAD(, transfer) pending;
 	uint32_t last_id;
-	uint64_t turn;
+	uint64_t turn, nr_sends;
 	/* Its thread sleeps on the worker's descriptor, and must hear of any other's call. */
 	bool is_armed;
 
@@ -247,7 +247,5 @@ bool transfers_drive(struct lane *lane);
 void transfers_cancel_orphans(struct connection *connection);
 /* Ends those in `region`, or with NULL all. Afterwards their buffers are not touched. */
 void transfers_abandon(struct connection *connection, const struct region *region);
-
-uint64_t now_us(void);
 
 #endif
