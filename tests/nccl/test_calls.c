@@ -55,6 +55,36 @@ static void a_full_queue_says_to_try_again(void)
 	plugin_stop(session);
 }
 
+/* Connections share a worker, and so the room for unmatched messages: here, for 4096. */
+static void a_sender_that_runs_ahead_holds_up_no_other(void)
+{
+	void *session = (setenv("SHUNT_UNEXPECTED_BYTES", "1048576", 1), plugin_start()), *send;
+	struct link links[3] = { link_open(session, 0), link_open(session, 0),
+				 link_open(session, 0) };
+	struct memory from = memory_create(links[0].sender, sizeof(int));
+	struct memory to = memory_create(links[0].receiver, sizeof(int));
+	int nr_sent = 0, is_done;
+
+	do {
+		uint64_t give_up_at = test_now_ms() + 50;
+
+		*(int *)from.bytes = nr_sent++;
+		send = try_send(&from, 0, sizeof(int));
+		do
+			require(!calls->test(send, &is_done, NULL));
+		while (!is_done && test_now_ms() < give_up_at);
+	} while (is_done);
+	/* With two lanes, this is the one that shares the first's. */
+	link_carry(&links[2], SHORT_BYTES);
+	for (int i = 0; i < nr_sent; i++)
+		require(!await_request(try_receive(&to, 0, sizeof(int)), NULL) &&
+			*(int *)to.bytes == i);
+	require(!await_request(send, NULL));
+	for (int i = 0; i < 3; i++)
+		link_close(&links[i]);
+	plugin_stop(session);
+}
+
 static void one_thread_opens_many_connections_at_once(void)
 {
 	static char handles[NR_LINKS][NCCL_HANDLE_BYTES];
@@ -255,6 +285,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		nccl_test(messages_of_any_length_report_it),
 		nccl_test(a_full_queue_says_to_try_again),
+		nccl_test(a_sender_that_runs_ahead_holds_up_no_other),
 		nccl_test(one_thread_opens_many_connections_at_once),
 		nccl_test(a_listener_accepts_any_number_or_none),
 		nccl_test(a_buffer_may_be_registered_many_times),

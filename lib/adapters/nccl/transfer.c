@@ -8,6 +8,13 @@
 
 /* From here up, a message is worth waking a thread for. */
 #define LONG_BYTES ((size_t)64 << 10)
+/*
+ * One send in so many waits for its receive. Otherwise a connection that runs ahead could use up
+ * the room for unmatched messages, which it shares, and so block one that the receiver needs first.
+ */
+#define MAX_SENDS_AHEAD 1024
+/* `tcp` would take one more for a burst, and hold sends back. A poll there is a system call. */
+#define SENDS_BETWEEN_POLLS 3
 
 static bool is_orphan(const struct transfer *transfer)
 {
@@ -79,6 +86,8 @@ static int start(struct transfer *transfer)
 		/* An eager message would reach GPU memory by a CUDA call. */
 		if (connection->may_reach_gpu && transfer->length)
 			attr.flags |= SHUNT_OP_NEVER_EAGER;
+		if (!((transfer->number + 1) % MAX_SENDS_AHEAD))
+			attr.flags |= SHUNT_OP_NEVER_EAGER;
 		return shunt_tag_send(peer, transfer->buffer, transfer->length, tag, &attr,
 				      &transfer->request);
 	}
@@ -87,6 +96,26 @@ static int start(struct transfer *transfer)
 		attr.flags |= SHUNT_OP_WHOLE_WORDS;
 	return shunt_tag_recv(connection->lane->worker, peer, transfer->buffer, transfer->length,
 			      tag, SHUNT_TAG_EXACT, &attr, &transfer->request);
+}
+
+static void post(struct lane *lane, struct transfer *transfer)
+{
+	bool is_send = transfer->connection->role == SENDER;
+	int error = start(transfer);
+
+	if (error || !transfer->request) {
+		finish(transfer, error, &(struct shunt_status){});
+	} else {
+		TAILQ_INSERT_TAIL(&lane->pending, transfer, in_lane);
+		/* A send that lacks credit makes progress, and so may have heard of the close. */
+		if (is_orphan(transfer))
+			shunt_cancel(transfer->request);
+	}
+	/* Only the second poll finds the worker idle, which is what ends a burst. */
+	if (is_send && !(++lane->nr_sends % SENDS_BETWEEN_POLLS)) {
+		shunt_progress(lane->worker);
+		shunt_progress(lane->worker);
+	}
 }
 
 static void post_submitted(struct lane *lane)
@@ -101,13 +130,8 @@ static void post_submitted(struct lane *lane)
 		oldest = newest;
 	}
 	for (; oldest; oldest = next) {
-		int error = start(oldest);
-
 		next = oldest->next_submitted;
-		if (error || !oldest->request)
-			finish(oldest, error, &(struct shunt_status){});
-		else
-			TAILQ_INSERT_TAIL(&lane->pending, oldest, in_lane);
+		post(lane, oldest);
 	}
 }
 
@@ -205,9 +229,6 @@ static struct transfer *submit(struct connection *connection, void *buffer, size
 		;
 	if (lane_try_enter(lane)) {
 		post_submitted(lane);
-		/* With the one in the test, it keeps `tcp` from holding sends back as a burst. */
-		if (connection->role == SENDER)
-			shunt_progress(lane->worker);
 		lane_leave(lane);
 	}
 	return transfer;
@@ -258,8 +279,6 @@ nccl_result transfer_test(void *request, int *is_done, int *lengths)
 		post_submitted(lane);
 		if (transfer->request)
 			collect(transfer, 0);
-		else if (connection->role == SENDER)
-			shunt_progress(lane->worker);
 		lane_leave(lane);
 	}
 	*is_done = 0;
