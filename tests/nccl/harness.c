@@ -305,3 +305,20 @@ void link_carry(struct link *link, size_t length)
 	memory_destroy(&from, length + SLACK);
 	memory_destroy(&to, length + SLACK);
 }
+
+int memory_kinds(void)
+{
+	struct nccl_properties_v10 properties;
+
+	require(!plugin_describe(0, &properties));
+	return properties.memory_kinds;
+}
+
+void carry_and_stop(void *session)
+{
+	struct link link = link_open(session, 0);
+
+	link_carry(&link, SLICE_BYTES);
+	link_close(&link);
+	plugin_stop(session);
+}

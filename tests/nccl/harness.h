@@ -36,6 +36,8 @@ void plugin_stop(void *session);
 
 int plugin_devices(void);
 nccl_result plugin_describe(int device, struct nccl_properties_v10 *properties);
+/* Of device 0. */
+int memory_kinds(void);
 nccl_result plugin_listen(void *session, int device, void *handle, void **listener);
 nccl_result plugin_connect(void *session, int device, void *handle, void **sender);
 
@@ -76,5 +78,7 @@ void *try_receive(const struct memory *memory, size_t offset, size_t length);
 nccl_result await_request(void *request, int *length);
 /* Moves one message that holds a pattern into a longer buffer, and checks it. */
 void link_carry(struct link *link, size_t length);
+/* Does so over a connection of its own, and then plugin_stop(). */
+void carry_and_stop(void *session);
 
 #endif

@@ -6,24 +6,6 @@
 
 #include "gpu/driver.h"
 #include "nccl/harness.h"
-#include "transport/pins.h"
-
-static int memory_kinds(void)
-{
-	struct nccl_properties_v10 properties;
-
-	require(!plugin_describe(0, &properties));
-	return properties.memory_kinds;
-}
-
-static void carry_and_stop(void *session)
-{
-	struct link link = link_open(session, 0);
-
-	link_carry(&link, SLICE_BYTES);
-	link_close(&link);
-	plugin_stop(session);
-}
 
 static int has_name(struct dl_phdr_info *library, size_t size, void *name)
 {
@@ -105,21 +87,31 @@ static void a_failed_start_gives_its_reason(void)
 	carry_and_stop(plugin_start());
 }
 
-static void a_fallback_that_nccl_would_hide_is_announced(void)
+/* `debug` is NCCL_DEBUG, or NULL. */
+static bool failure_is_announced(const char *debug)
 {
 	int ends[2], old = dup(STDERR_FILENO);
 	char said[4096] = "";
 	nccl_result result;
 	void *session;
 
-	require(!unsetenv("NCCL_NET") && !unsetenv("NCCL_DEBUG"));
-	require(!setenv("SHUNT_PLUGINS", "nonesuch", 1) && !pipe(ends));
-	plugin_load();
+	require(!(debug ? setenv("NCCL_DEBUG", debug, 1) : unsetenv("NCCL_DEBUG")) && !pipe(ends));
 	dup2(ends[1], STDERR_FILENO);
 	result = plugin_init(&session);
 	dup2(old, STDERR_FILENO);
-	require(result && read(ends[0], said, sizeof(said) - 1) > 0);
-	require(strstr(said, "NCCL will use another network"));
+	require(!close(old) && !close(ends[1]));
+	require(result && read(ends[0], said, sizeof(said) - 1) >= 0 && !close(ends[0]));
+	return strstr(said, "NCCL will use another network");
+}
+
+static void a_fallback_that_nccl_would_hide_is_announced(void)
+{
+	require(!setenv("SHUNT_PLUGINS", "nonesuch", 1));
+	plugin_load();
+	require(!failure_is_announced(NULL) && !unsetenv("NCCL_NET"));
+	require(failure_is_announced(NULL) && failure_is_announced(""));
+	require(failure_is_announced("VERSION"));
+	require(!failure_is_announced("warn") && !failure_is_announced("INFO"));
 }
 
 static void await_count(const char *folder, int count)
@@ -169,98 +161,6 @@ static void an_abort_may_leave_things_open(void)
 	carry_and_stop(plugin_start());
 }
 
-static struct fakenic_controls *choose_gpudirect(void)
-{
-	struct fakenic_controls *nic = fakenic_choose();
-
-	require(!setenv("SHUNT_PLUGINS", "shm,fakenic,tcp", 1));
-	require(driver_load() && gpu_select(1));
-	return nic;
-}
-
-static void carry_between(struct link *link, enum buffer_kind from_kind, enum buffer_kind to_kind,
-			  size_t length)
-{
-	struct buffer buffers[] = { buffer_create(NULL, from_kind, SLICE_BYTES),
-				    buffer_create(NULL, to_kind, SLICE_BYTES) };
-	struct memory ends[] = { { link->sender, buffers[0].at, NULL },
-				 { link->receiver, buffers[1].at, NULL } };
-	void *send, *flush = &flush;
-	int received;
-
-	for (int i = 0; i < 2; i++)
-		require(!calls->register_memory(ends[i].connection, ends[i].bytes, SLICE_BYTES,
-						kind_on_gpu(buffers[i].kind) ? NCCL_MEMORY_GPU :
-									       NCCL_MEMORY_HOST,
-						&ends[i].region));
-	buffer_fill(&buffers[0], 0, SLICE_BYTES, length);
-	/* While NCCL's kernel runs, no stream can be counted on. */
-	controls->pause(true);
-	send = try_send(&ends[0], 0, length);
-	require(!await_request(try_receive(&ends[1], 0, SLICE_BYTES), &received));
-	require(!await_request(send, NULL) && (size_t)received == length);
-	require(!calls->flush(link->receiver, 1, (void **)&ends[1].bytes, &received,
-			      &ends[1].region, &flush));
-	require(!flush || !await_request(flush, NULL));
-	controls->pause(false);
-	require(!length || buffer_holds(&buffers[1], 0, length, length));
-	for (int i = 0; i < 2; i++) {
-		require(!calls->deregister_memory(ends[i].connection, ends[i].region));
-		buffer_destroy(&buffers[i]);
-	}
-}
-
-static void a_gpudirect_nic_moves_gpu_memory_with_no_copy_by_cuda(void)
-{
-	static const size_t lengths[] = { 0, 16, 4096, SLICE_BYTES };
-	struct fakenic_controls *nic = choose_gpudirect();
-	void *session = plugin_start();
-	struct link link = link_open(session, 0);
-
-	require(memory_kinds() == (NCCL_MEMORY_HOST | NCCL_MEMORY_GPU));
-	for (int i = 0; i < 4; i++) {
-		carry_between(&link, BUFFER_PINNED, BUFFER_VMM, lengths[i]);
-		carry_between(&link, BUFFER_CUDA_MALLOC, BUFFER_CUDA_MALLOC, lengths[i]);
-		carry_between(&link, BUFFER_VMM, BUFFER_PINNED, lengths[i]);
-	}
-	link_close(&link);
-	plugin_stop(session);
-	require(!nic->gpu_bytes && !warnings_logged());
-}
-
-static void gpu_memory_is_not_offered_unless_it_can_be_registered(void)
-{
-	struct fakenic_controls *nic = choose_gpudirect();
-
-	for (int round = 0; round < 2; round++) {
-		void *session;
-
-		nic->gpu_window = round ? 0 : 1;
-		require(!setenv("SHUNT_GPU", round ? "off" : "on", 1));
-		session = plugin_start();
-		require(memory_kinds() == NCCL_MEMORY_HOST);
-		require(was_logged(NCCL_LEVEL_INFO, round ? "SHUNT_GPU=off" : "window is full"));
-		carry_and_stop(session);
-	}
-	require(was_logged(NCCL_LEVEL_INFO, "over shm"));
-}
-
-static void host_memory_over_the_limit_is_copied_with_a_warning(void)
-{
-	struct link link;
-	void *session;
-
-	fakenic_choose();
-	limit_pinning(4 * SLICE_BYTES);
-	require(!setenv("SHUNT_GPU", "off", 1));
-	session = plugin_start();
-	link = link_open(session, 0);
-	link_carry(&link, 5 * SLICE_BYTES);
-	require(was_logged(NCCL_LEVEL_WARN, "RLIMIT_MEMLOCK"));
-	link_close(&link);
-	plugin_stop(session);
-}
-
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -271,9 +171,6 @@ int main(int argc, char **argv)
 		nccl_test(a_fallback_that_nccl_would_hide_is_announced),
 		nccl_test(starting_and_unloading_again_leaves_nothing),
 		nccl_test(an_abort_may_leave_things_open),
-		nccl_test(a_gpudirect_nic_moves_gpu_memory_with_no_copy_by_cuda),
-		nccl_test(gpu_memory_is_not_offered_unless_it_can_be_registered),
-		nccl_test(host_memory_over_the_limit_is_copied_with_a_warning),
 	};
 
 	return run_selected_tests(tests, argc, argv);

@@ -88,7 +88,10 @@ static int try_gpu_memory(struct shunt_context *context)
 	int error = shunt_alloc(context, PROBE_BYTES, &attr, &memory) ?:
 			    shunt_register(context, memory, PROBE_BYTES, NULL, &registration);
 
-	if (error)
+	if (error && memory)
+		warn("GPUDirect does not work, so NCCL will use host buffers (SHUNT_GPU=off asks for that): %s",
+		     shunt_last_error());
+	else if (error)
 		inform("GPU memory is not offered: %s", shunt_last_error());
 	else
 		shunt_deregister(context, registration);

@@ -2,6 +2,7 @@
 /* What NCCL finds in the library: each version's table, and its sessions. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "net.h"
 
@@ -23,10 +24,20 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_parent);
 }
 
-/* NCCL would go on over its own sockets, and shows its warnings only if NCCL_DEBUG is set. */
+static bool nccl_shows_warnings(void)
+{
+	static const char *const levels[] = { "WARN", "INFO", "ABORT", "TRACE" };
+
+	for (size_t i = 0; i < sizeof(levels) / sizeof(levels[0]); i++)
+		if (!strcasecmp(getenv("NCCL_DEBUG") ?: "", levels[i]))
+			return true;
+	return false;
+}
+
+/* Without NCCL_NET, NCCL would go on over its own sockets. */
 static void announce_fallback(void)
 {
-	if (!getenv("NCCL_NET") && !getenv("NCCL_DEBUG"))
+	if (!getenv("NCCL_NET") && !nccl_shows_warnings())
 		fputs("shunt: the NCCL plug-in cannot start, so NCCL will use another network. NCCL_DEBUG=WARN shows why, and NCCL_NET=Shunt makes it an error.\n",
 		      stderr);
 }

@@ -18,6 +18,10 @@ struct fakenic_controls {
 	uint64_t gpu_window;
 	/* Read when a device is listed or a queue is made. */
 	bool lacks_srq, lacks_inline;
+	/* Otherwise it is on `lo`, and so as near as any. SHUNT_NICS must then name the device. */
+	bool lacks_interface;
+	/* Of the first device; may be empty. */
+	char bus_id[16];
 	/* Nothing gets through, and nothing says so. */
 	bool is_unplugged;
 	/* Requests that have had no answer fail. */

@@ -35,7 +35,10 @@ static int query(int index, struct shunt_device_info *info)
 	if (index >= count || index >= FAKENIC_MAX_DEVICES)
 		return -ENODEV;
 	snprintf(info->name, sizeof(info->name), "fakenic%d", index);
-	memcpy(info->interface, "lo", sizeof("lo"));
+	if (!fakenic_controls.lacks_interface)
+		memcpy(info->interface, "lo", sizeof("lo"));
+	if (!index)
+		memcpy(info->bus_id, fakenic_controls.bus_id, sizeof(fakenic_controls.bus_id));
 	info->priority = 700;
 	info->caps =
 		SHUNT_CAP_CONNECTS | SHUNT_CAP_PINS | SHUNT_CAP_SILENT_DEATH | SHUNT_CAP_GPU_FLUSH;
