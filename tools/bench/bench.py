@@ -9,6 +9,7 @@ import signal
 import sys
 from statistics import median
 
+import channels
 import gpu
 import instructions
 import nccl
@@ -135,6 +136,13 @@ def bench_nccl(options, repeats):
     return bool(chosen)
 
 
+def bench_channels(options, shunt, repeats):
+    chosen = [row for row in rows.CHANNEL_ROWS if is_selected(options, "channel", row.label)]
+    if chosen:
+        channels.bench(shunt, chosen, repeats)
+    return bool(chosen)
+
+
 def bench_gpu(options):
     shunt = Shunt(options.tools, options.cpus, "shm")
     repeats = options.repeats or 5
@@ -154,7 +162,7 @@ def bench_gpu(options):
             runs = compare(Entrant(shunt), peer, row, repeats)
             if row is rows.GPU_BATCH:
                 print_posting(runs)
-        return bench_nccl(options, repeats) or bool(chosen)
+        return any([chosen, bench_nccl(options, repeats), bench_channels(options, shunt, repeats)])
 
 
 def core_of(cpu):

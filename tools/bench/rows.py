@@ -24,6 +24,22 @@ class Row:
     targets: list
 
 
+@dataclasses.dataclass(frozen=True)
+class ChannelRow:
+    """A ping-pong beside kernel, synchronize and MPI; or a stream beside a plain device copy."""
+
+    label: str
+    job: Job
+    figure: str = "lat_us_avg"
+    path: str = "mapped"
+    flags: tuple = ()
+    # The target, if there is one: a time, or a ratio as in a Target.
+    most_us: float = None
+    ratio: float = None
+    # The job's test is then one of mpi_pingpong's ways.
+    is_mpi_acx: bool = False
+
+
 def latency(ratio, label="8 B latency"):
     return [Target(f"{label}, mean", "lat_us_avg", ratio),
             Target(f"{label}, median", "lat_us_p50", ratio)]
@@ -72,6 +88,23 @@ GPU_BANDWIDTH = Row(Job("tag_bw", 64 * MIB, 4000, "cuda"), bandwidth(0.95, "64 M
 # 16,384 blocks of 32 KiB, shuffled at both ends.
 GPU_BATCH = Row(Job("batch_bw", 512 * MIB, 1000, "cuda"), bandwidth(0.8, "batch of 16,384 x 32 KiB"))
 GPU_BATCH_POST_US = 1000
+
+CHANNEL_TRIPS = 2000
+CHANNEL_BULK = Job("stream_bw", 256 * MIB, 200)
+# No kernel that reads the clock comes between the messages.
+UNTIMED = ("--sample", "1000000")
+CHANNEL_ROWS = [
+    ChannelRow("8 B from a stream", Job("stream_lat", 8, CHANNEL_TRIPS), most_us=8.5),
+    ChannelRow("8 B from a graph", Job("graph_lat", 8, CHANNEL_TRIPS), most_us=4.7),
+    ChannelRow("8 B inside a kernel", Job("kernel_lat", 8, CHANNEL_TRIPS), most_us=2.5),
+    ChannelRow("8 B from a graph, proxy over shm", Job("graph_lat", 8, CHANNEL_TRIPS), path="proxy",
+               ratio=1),
+    ChannelRow("8 B by MPI-ACX, stream", Job("stream", 8, CHANNEL_TRIPS), is_mpi_acx=True),
+    ChannelRow("8 B by MPI-ACX, graph", Job("graph", 8, CHANNEL_TRIPS), is_mpi_acx=True),
+    ChannelRow("256 MiB, bound", CHANNEL_BULK, "bytes_per_s", flags=UNTIMED, ratio=0.9),
+    ChannelRow("256 MiB, unbound", dataclasses.replace(CHANNEL_BULK, iters=20), "bytes_per_s",
+               flags=(*UNTIMED, "--unbound")),
+]
 
 # Against NCCL's own sockets, by plug-in.
 NCCL_ROWS = {

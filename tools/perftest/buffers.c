@@ -10,14 +10,11 @@
 #include "common/cli.h"
 #include "control.h"
 #include "gpu.h"
+#include "pattern.h"
 
 #define CACHE_LINE 64
 /* Slots are few enough to fit this, but at least two so that the ends overlap. */
 #define SLOTS_BYTES (4u << 20)
-
-/* A message's words are these odd constants times its number and their index, added. */
-#define PER_MESSAGE 0x9e3779b97f4a7c15ull
-#define PER_WORD 0xd1342543de82ef95ull
 
 uint32_t buffer_window(const struct plan *plan, size_t size)
 {
@@ -95,6 +92,20 @@ static void pattern_write(void *data, size_t size, uint64_t message)
 		words[i] = word;
 }
 
+static void check_byte(uint8_t byte, size_t at, size_t size, uint64_t message)
+{
+	if (byte != pattern_byte(message, at))
+		fatal("wrong data: byte %zu of %zu in message %" PRIu64 " is %#x, not %#x", at,
+		      size, message, byte, pattern_byte(message, at));
+}
+
+void buffer_blame_word(const struct buffer *buffer, uint64_t message, size_t index, uint64_t word)
+{
+	for (size_t i = 0; i < sizeof(word); i++)
+		check_byte(((uint8_t *)&word)[i], index * sizeof(word) + i, buffer->size, message);
+	fatal("wrong data: word %zu of message %" PRIu64, index, message);
+}
+
 static void pattern_check(const void *data, size_t size, uint64_t message)
 {
 	uint64_t word = message * PER_MESSAGE, wrong_bits = 0;
@@ -105,9 +116,7 @@ static void pattern_check(const void *data, size_t size, uint64_t message)
 	for (size_t i = 0; i < count; i++, word += PER_WORD)
 		wrong_bits |= words[i] ^ word;
 	for (size_t at = wrong_bits ? 0 : count * sizeof(word); at < size; at++)
-		if (bytes[at] != pattern_byte(message, at))
-			fatal("wrong data: byte %zu of %zu in message %" PRIu64 " is %#x, not %#x",
-			      at, size, message, bytes[at], pattern_byte(message, at));
+		check_byte(bytes[at], at, size, message);
 	if (wrong_bits)
 		fatal("wrong data: message %" PRIu64 " changed after it had arrived", message);
 }

@@ -37,6 +37,9 @@ static inline char *buffer_slot(const struct buffer *buffer, uint32_t slot)
 void buffer_write(const struct buffer *buffer, uint32_t slot, uint64_t message);
 void buffer_read(const struct buffer *buffer, uint32_t slot, uint64_t message);
 
+/* Fails, naming the first wrong byte of a word that a kernel has found wrong. */
+void buffer_blame_word(const struct buffer *buffer, uint64_t message, size_t index, uint64_t word);
+
 /* Prepares a slot for sending as message number `message`. */
 static inline void buffer_produce(const struct buffer *buffer, uint32_t slot, uint64_t message)
 {

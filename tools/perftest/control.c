@@ -20,7 +20,7 @@
 #include "common/cli.h"
 #include "stopwatch.h"
 
-#define CONTROL_VERSION 2
+#define CONTROL_VERSION 3
 #define GREETING_MS 2000
 /* A script starts its server and its client together. */
 #define SERVER_START_MS 2000

@@ -89,6 +89,8 @@ static void run_size(struct run *run, uint32_t index, bool json)
 
 	run->size = run->plan->sizes[index];
 	run->window = run->test->pattern == STREAM ? buffer_window(run->plan, run->size) : 1;
+	if (layer->most_in_flight && run->window > layer->most_in_flight)
+		run->window = layer->most_in_flight;
 	/* No message is numbered 0, so that none looks like fresh memory. */
 	run->last = 1;
 	buffer_create(&run->out, run->plan, run->context, run->size, run->window);

@@ -22,6 +22,7 @@
 #define MAX_BYTES (1ull << 40)
 #define MAX_ITERS (1ull << 48)
 #define MAX_GPU 1023
+#define MEMORY_NOT_NAMED NR_MEMORY_SOURCES
 
 const char *const memory_names[NR_MEMORY_SOURCES] = { "malloc", "shunt", "cuda" };
 
@@ -33,6 +34,7 @@ enum {
 	OPTION_SAMPLE,
 	OPTION_IDLE_PEERS,
 	OPTION_BLOCK,
+	OPTION_UNBOUND,
 	OPTION_TIMEOUT,
 	OPTION_VERSION,
 };
@@ -59,6 +61,7 @@ static const struct option long_options[] = {
 	{ "sample", required_argument, NULL, OPTION_SAMPLE },
 	{ "idle-peers", required_argument, NULL, OPTION_IDLE_PEERS },
 	{ "block", required_argument, NULL, OPTION_BLOCK },
+	{ "unbound", no_argument, NULL, OPTION_UNBOUND },
 	{ "timeout", required_argument, NULL, OPTION_TIMEOUT },
 	{ "version", no_argument, NULL, OPTION_VERSION },
 	{ 0 },
@@ -78,7 +81,7 @@ static void print_help(void)
 	       "  -t, --test TEST\n"
 	       "  -s, --size SIZE[,SIZE..]  bytes a message, as in 8,64K,1MiB (8)\n"
 	       "  -n, --iters N             iterations a size (as many as take half a second)\n"
-	       "  -m, --memory KIND         malloc, shunt (shunt_alloc) or cuda (malloc)\n"
+	       "  -m, --memory KIND         malloc, shunt (shunt_alloc) or cuda (malloc; on channels, cuda)\n"
 	       "  -c, --cpu CPU[,CPU]       pin this end, and the server\n"
 	       "  -g, --gpu GPU[,GPU]       for -m cuda: this end's GPU, and the server's (0)\n"
 	       "  -d, --device NAME         for verbs tests (the first towards the other end)\n"
@@ -91,12 +94,14 @@ static void print_help(void)
 	       "      --sample N            read the clock every N iterations (1)\n"
 	       "      --idle-peers N        the client first exchanges 1 MiB with N more peers\n"
 	       "      --block SIZE          bytes a block, in batch_bw (32K)\n"
+	       "      --unbound             on channels: put the receive buffers in no segment\n"
 	       "      --timeout SECONDS     give up on a silent partner (%d)\n"
 	       "      --json                print a line of JSON for each size\n"
 	       "      --version\n\n"
 	       "Examples:\n"
 	       "  shunt_perftest -t tag_lat --pair -c 0,1\n"
 	       "  shunt_perftest -t tag_bw -s 64K,1M,64M -m shunt --verify --pair\n"
+	       "  shunt_perftest -t graph_lat --pair\n"
 	       "  shunt_perftest -b 127.0.0.1 & shunt_perftest -t write_bw -s 1M 127.0.0.1\n",
 	       DEFAULT_WARMUP, DEFAULT_WINDOW, DEFAULT_PORT, DEFAULT_TIMEOUT_S);
 }
@@ -203,6 +208,9 @@ static bool parse_test_option(int code, struct options *options)
 	case OPTION_BLOCK:
 		plan->block = parse_block(optarg);
 		return true;
+	case OPTION_UNBOUND:
+		plan->is_unbound = true;
+		return true;
 	case OPTION_TIMEOUT:
 		plan->timeout_ms = 1000 * number("--timeout", optarg, 1, MAX_TIMEOUT_S);
 		return true;
@@ -266,6 +274,10 @@ static void check_client(struct options *options)
 		usage_error("-p is 0; give the port that the server printed");
 	if (plan->nr_idle_peers && !test->layer->needs_context)
 		usage_error("--idle-peers is for tests on the transport, such as tag_lat");
+	if (plan->is_unbound && !test->layer->is_on_channels)
+		usage_error("--unbound is for tests on channels, such as stream_bw");
+	if (plan->memory == MEMORY_NOT_NAMED)
+		plan->memory = test->layer->is_on_channels ? MEMORY_CUDA : MEMORY_MALLOC;
 	objection = test->objection ? test->objection(plan) : NULL;
 	if (objection)
 		usage_error("%s %s", test->name, objection);
@@ -285,6 +297,7 @@ void options_parse(int argc, char **argv, struct options *options)
 		.plan.nr_sizes = 1,
 		.plan.warmup_iters = DEFAULT_WARMUP,
 		.plan.window = DEFAULT_WINDOW,
+		.plan.memory = MEMORY_NOT_NAMED,
 		.plan.block = DEFAULT_BLOCK,
 		.plan.iters_per_sample = 1,
 		.plan.timeout_ms = 1000 * DEFAULT_TIMEOUT_S,

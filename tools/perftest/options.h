@@ -55,6 +55,9 @@ struct plan {
 	uint32_t nr_idle_peers;
 	/* For batch_bw: the bytes of a block. */
 	uint32_t block;
+	/* For tests on channels: no segment binds the receive buffers. */
+	uint32_t is_unbound;
+	uint32_t reserved;
 };
 
 struct options {

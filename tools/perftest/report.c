@@ -34,6 +34,10 @@ static void print_json(const struct run *run, const struct figures *figures)
 	printf(",\"touched\":%s", run->plan->data != DATA_IGNORED ? "true" : "false");
 	json_member(",", "device", figures->route.device);
 	json_member(",", "protocol", figures->route.protocol);
+	if (run->test->layer->is_on_channels) {
+		json_member(",", "channel_path", figures->route.protocol);
+		printf(",\"bound\":%s", run->plan->is_unbound ? "false" : "true");
+	}
 	if (run->plan->nr_idle_peers)
 		printf(",\"bytes_per_idle_peer\":%" PRIu64, figures->route.bytes_per_idle_peer);
 	if (figures->post_us)

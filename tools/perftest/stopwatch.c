@@ -3,6 +3,7 @@
 #include "stopwatch.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "control.h"
 
@@ -32,6 +33,13 @@ void stopwatch_stop(struct stopwatch *watch)
 	watch->elapsed_ns = now_ns() - watch->start_ns;
 }
 
+void stopwatch_adopt(struct stopwatch *watch, const uint64_t *stamps, uint64_t nr_stamps)
+{
+	memcpy(watch->stamps, stamps, sizeof(watch->stamps));
+	watch->nr_stamps = nr_stamps;
+	watch->is_adopted = true;
+}
+
 static int compare_laps(const void *a, const void *b)
 {
 	uint64_t one = *(const uint64_t *)a, other = *(const uint64_t *)b;
@@ -53,5 +61,5 @@ double stopwatch_percentile(const struct stopwatch *watch, unsigned int percent)
 		return -1;
 	qsort(laps, count, sizeof(*laps), compare_laps);
 	rank = (count * percent + 99) / 100;
-	return laps[rank - 1] * tick_ns / watch->iters_per_lap;
+	return laps[rank - 1] * (watch->is_adopted ? 1 : tick_ns) / watch->iters_per_lap;
 }

@@ -3,6 +3,7 @@
 #ifndef PERFTEST_STOPWATCH_H
 #define PERFTEST_STOPWATCH_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -22,6 +23,8 @@ struct stopwatch {
 	/* The two clocks, read together long ago: they give the length of a tick. */
 	uint64_t origin_ns;
 	uint64_t origin_ticks;
+	/* A GPU took the stamps, in nanoseconds. */
+	bool is_adopted;
 	/* A ring. Anything more than a store, even a histogram, doubles the cost of a tick. */
 	uint64_t stamps[KEPT_LAPS];
 };
@@ -53,6 +56,9 @@ struct stopwatch *stopwatch_create(uint32_t iters_per_lap);
 
 void stopwatch_start(struct stopwatch *watch);
 void stopwatch_stop(struct stopwatch *watch);
+
+/* In place of ticks: a ring of KEPT_LAPS times from another clock, in nanoseconds. */
+void stopwatch_adopt(struct stopwatch *watch, const uint64_t *stamps, uint64_t nr_stamps);
 
 /* Call at the end of each iteration. */
 static inline void stopwatch_tick(struct stopwatch *watch)

@@ -39,12 +39,15 @@ struct route {
 /* A layer's calls are made at both ends at once, and exit on failure. */
 struct layer {
 	bool needs_context;
+	bool is_on_channels;
+	/* If set, the widest window. */
+	uint32_t most_in_flight;
 	void *(*open)(const struct run *run);
 	void (*close)(void *link);
 	/* Optional: after each size's buffers are made, and before they are freed. */
 	void (*attach)(const struct run *run);
 	void (*detach)(const struct run *run);
-	/* Called while this end waits for the other between loops. */
+	/* Optional: called while this end waits for the other between loops. */
 	void (*progress)(void *link);
 	/* Called at the client only. */
 	void (*describe)(const struct run *run, struct route *route);
@@ -75,6 +78,7 @@ extern const struct test *const tests[];
 
 extern const struct test tag_lat, tag_bw, batch_bw, put_lat, put_bw, get_lat, get_bw, am_lat, am_bw;
 extern const struct test send_lat, send_bw, write_lat, write_bw, read_lat, read_bw;
+extern const struct test stream_lat, graph_lat, kernel_lat, stream_bw;
 
 const struct test *test_find(const char *name);
 

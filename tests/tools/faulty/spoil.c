@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Linked into shunt_perftest, flips a bit of byte SPOIL_BYTE in message number SPOIL_MESSAGE. */
+#include "tools/faulty/spoil.h"
+
 #include <stdlib.h>
 
 #include "perftest/buffers.h"
@@ -14,9 +16,14 @@ static uint64_t setting(const char *name)
 	return text ? strtoull(text, NULL, 10) : 0;
 }
 
+void spoil(char *data, uint64_t message)
+{
+	if (message == setting("SPOIL_MESSAGE"))
+		data[setting("SPOIL_BYTE")] ^= 1;
+}
+
 void __wrap_buffer_write(const struct buffer *buffer, uint32_t slot, uint64_t message)
 {
 	__real_buffer_write(buffer, slot, message);
-	if (message == setting("SPOIL_MESSAGE"))
-		buffer_slot(buffer, slot)[setting("SPOIL_BYTE")] ^= 1;
+	spoil(buffer_slot(buffer, slot), message);
 }
