@@ -29,7 +29,7 @@ endef
 
 # Open MPI 4's mpi.h makes any C++ or CUDA file need libmpi_cxx, which MPI-ACX's link line lacks.
 # So -lmpi-acx first finds a linker script, which adds that if it is needed.
-mpi_cxx = $(wildcard $(patsubst -L%,%/libmpi_cxx.so,$(filter -L%,$(shell $(1) -show 2>/dev/null))))
+mpi_cxx = $(wildcard $(addsuffix /libmpi_cxx.so,$(shell $(1) --showme:libdirs 2>/dev/null)))
 linker_script = /* GNU ld script */ \
 	GROUP(libmpi-acx.a $(patsubst %,AS_NEEDED(%),$(call mpi_cxx,$(1))))
 
