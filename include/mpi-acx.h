@@ -121,7 +121,7 @@ int mpiacx_parrived(void *request, int partition, int *flag);
 MPIACX_INLINE int MPIX_Pready(int partition, void *request)
 {
 #ifdef __CUDA_ARCH__
-	const mpiacx_prequest *prequest = (const mpiacx_prequest *)request;
+	const struct mpiacx_prequest *prequest = (const struct mpiacx_prequest *)request;
 
 	if (!prequest->is_void && shunt_device_ready(SHUNT_THREAD, &prequest->transfer, partition))
 		return MPI_ERR_OTHER;
@@ -135,7 +135,7 @@ MPIACX_INLINE int MPIX_Pready(int partition, void *request)
 MPIACX_INLINE int MPIX_Parrived(void *request, int partition, int *flag)
 {
 #ifdef __CUDA_ARCH__
-	const mpiacx_prequest *prequest = (const mpiacx_prequest *)request;
+	const struct mpiacx_prequest *prequest = (const struct mpiacx_prequest *)request;
 	int result = 1;
 
 	if (!prequest->is_void)

@@ -44,7 +44,7 @@ is_left_out_without_mpi() {
 ranks=$build/tests/mpix
 check "Open MPI: three ranks, mapped" open_mpi -n 3 "$ranks-openmpi" CUDA_DOUBLE_MPS=1 mapped
 check "Open MPI: through the proxy, over shm, tcp and MPI" open_mpi -n 2 "$ranks-openmpi" \
-	bad-starts MPIACX_NFLAGS=1 proxy mpi SHUNT_PLUGINS=tcp MPIACX_NFLAGS=40000 proxy \
+	failures MPIACX_NFLAGS=1 proxy mpi SHUNT_PLUGINS=tcp MPIACX_NFLAGS=40000 proxy \
 	brief MPIACX_DISABLE_MEMOPS=1 proxy plain-peer local
 check "MPICH: every path" mpich -n 2 "$ranks-mpich" CUDA_DOUBLE_MPS=1 mapped mpi \
 	CUDA_DOUBLE_MPS=0 SHUNT_PLUGINS=tcp proxy local

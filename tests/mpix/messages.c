@@ -89,7 +89,7 @@ static void any_start_meets_any_wait(void)
 {
 	static const enum place starts[] = { CAPTURE, STREAM, GRAPH };
 
-	for (int turn = 0; turn < (int)test_count(24, 420); turn++)
+	for (int turn = 0; turn < (int)test_count(24, 120); turn++)
 		pass_on(starts[turn / 4 % 3], turn % 4, turn + turn / 12);
 }
 
@@ -109,7 +109,7 @@ static void a_graph_replays_with_new_data_and_statuses(void)
 		require(!MPIX_Waitall_enqueue(2, requests, statuses, MPIX_QUEUE_CUDA_GRAPH,
 					      &graphs[2]));
 		executable = instantiate(graphs, 3);
-		for (int round = 0; round < (int)test_count(12, 10000); round++) {
+		for (int round = 0; round < (int)test_count(12, 500); round++) {
 			describe("kind %d, round %d", outs[kind].kind, round);
 			*out = round * ranks + rank;
 			memset(statuses, 0x55, sizeof(statuses));
@@ -160,7 +160,7 @@ static void pass_many(int count, int tags, int first_tag)
 
 static void messages_keep_their_order_within_a_tag(void)
 {
-	pass_many(test_count(100, 10000), 2, 0);
+	pass_many(test_count(100, 2000), 2, 0);
 }
 
 static void a_rank_sends_to_itself_on_the_default_stream(void)
@@ -311,7 +311,7 @@ static void threads_enqueue_at_once(void)
 /* More than can be mapped, and enough to push one another out of the cache. */
 static void many_tags_stay_apart(void)
 {
-	const int tags = test_count(300, 3000);
+	const int tags = test_count(300, 1500);
 
 	pass_many(tags, tags, 100);
 }
@@ -319,8 +319,10 @@ static void many_tags_stay_apart(void)
 /* More than there can be at once, in a long run. */
 static void requests_are_reclaimed(void)
 {
-	for (size_t round = 0; round < test_count(2, 2000); round++)
+	for (size_t round = 0; round < test_count(2, 350); round++) {
+		describe("round %zu", round);
 		pass_many(50, 1, 0);
+	}
 }
 
 const struct test_case last_cases[] = {

@@ -7,7 +7,7 @@
  *	mapped, proxy	run the cases between MPIX_Init() and MPIX_Finalize(), on that path
  *	mpi		likewise, where MPI carries the messages
  *	brief		later steps run only the cases on messages
- *	bad-starts, local, plain-peer	cases that make those calls themselves
+ *	failures, local, plain-peer	cases that make those calls themselves
  */
 #include "mpix/rank.h"
 
@@ -19,7 +19,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define CASE_LIMIT_S (driver_is_real ? 20 : TEST_TIMEOUT_MS / 1000)
+#define STALL_LIMIT_S (driver_is_real ? 20 : TEST_TIMEOUT_MS / 1000)
 
 int rank, ranks, next, previous;
 void *stream;
@@ -38,6 +38,7 @@ void describe(const char *format, ...)
 	va_start(args, format);
 	vsnprintf(detail, sizeof(detail), format, args);
 	va_end(args);
+	alarm(STALL_LIMIT_S);
 }
 
 void synchronise(void)
@@ -141,7 +142,7 @@ static void run(struct test_case test)
 
 	case_name = test.name;
 	*detail = 0;
-	alarm(CASE_LIMIT_S);
+	alarm(STALL_LIMIT_S);
 	test.body();
 	describe("waiting for the other ranks to finish it");
 	rest_at_barrier();
@@ -188,6 +189,8 @@ static void run_suite(bool through_mpi)
 	if (!is_brief) {
 		run_all(datatype_cases);
 		run_all(partition_cases);
+		if (!driver_is_real)
+			run_all(prequest_cases);
 		run_all(communicator_cases);
 	}
 	if (!is_brief && !through_mpi) {
@@ -204,7 +207,9 @@ static void take_step(char *step)
 		putenv(step);
 	} else if (!strcmp(step, "brief")) {
 		is_brief = true;
-	} else if (!strcmp(step, "bad-starts")) {
+	} else if (!strcmp(step, "failures")) {
+		run((struct test_case)CASE(failures_that_nothing_asked_for_are_told_at_the_end));
+		run((struct test_case)CASE(a_wait_that_times_out_names_the_setting));
 		run((struct test_case)CASE(bad_starts_fail_on_every_rank));
 	} else if (!strcmp(step, "local")) {
 		run((struct test_case)CASE(a_peer_needs_no_mpix_at_all));
@@ -252,7 +257,7 @@ int main(int argc, char **argv)
 		take_step(argv[i]);
 
 	case_name = "MPI_Finalize";
-	alarm(CASE_LIMIT_S);
+	alarm(STALL_LIMIT_S);
 	MPI_Finalize();
 	require(!mpiacx_hub());
 	return 0;

@@ -26,7 +26,7 @@ extern struct buffer outs[KINDS], ins[KINDS];
 /* The pinned ones again. */
 extern int *out_ints, *in_ints;
 
-/* What a failure adds to the name of its case. */
+/* What a failure adds to the name of its case. It also counts as progress. */
 void describe(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 void synchronise(void);
@@ -60,11 +60,13 @@ struct test_case {
 
 /* Each ends with an empty entry. */
 extern const struct test_case message_cases[], communicator_cases[], datatype_cases[],
-	partition_cases[], refusal_cases[], plain_mpi_cases[], last_cases[];
+	partition_cases[], prequest_cases[], refusal_cases[], plain_mpi_cases[], last_cases[];
 
 /* These run outside MPIX_Init() and MPIX_Finalize(). */
 void make_early_communicators(void);
 void bad_starts_fail_on_every_rank(void);
+void failures_that_nothing_asked_for_are_told_at_the_end(void);
+void a_wait_that_times_out_names_the_setting(void);
 void a_peer_needs_no_mpix_at_all(void);
 void a_plain_peer_is_told_of_the_setting(void);
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Bad arguments and settings. */
+/* Bad arguments and settings, and requests that fail. */
 #include <stdlib.h>
 
 #include "mpix/rank.h"
@@ -102,4 +102,42 @@ void bad_starts_fail_on_every_rank(void)
 	refuse_on_rank_1("SHUNT_MPIX_USE_MPI", "yes", "0, 1 or local", "failed on rank 1");
 	refuse_on_rank_1("SHUNT_MPIX_USE_MPI", "1", "ranks differ", "ranks differ");
 	refuse_on_rank_1("SHUNT_PLUGINS", "unheard", "unheard", "failed on rank 1");
+}
+
+void failures_that_nothing_asked_for_are_told_at_the_end(void)
+{
+	MPIX_Request requests[2];
+
+	require(!MPIX_Init());
+	require(!MPIX_Isend_enqueue(out_ints, 2, MPI_INT, next, 0, MPI_COMM_WORLD, &requests[0],
+				    ON_STREAM));
+	require(!MPIX_Irecv_enqueue(in_ints, 1, MPI_INT, previous, 0, MPI_COMM_WORLD, &requests[1],
+				    ON_STREAM));
+	require(!MPIX_Waitall_enqueue(2, requests, MPI_STATUSES_IGNORE, ON_STREAM));
+	synchronise();
+	require_refusal(MPIX_Finalize(), MPI_ERR_TRUNCATE, "longer than its receive");
+}
+
+void a_wait_that_times_out_names_the_setting(void)
+{
+	MPIX_Request request;
+	MPI_Status status;
+
+	setenv("SHUNT_CHANNEL_TIMEOUT", "1", 1);
+	require(!MPIX_Init());
+	unsetenv("SHUNT_CHANNEL_TIMEOUT");
+	if (rank) {
+		/* Whether it has heard that rank 0 gave up is a race. */
+		rest_at_barrier();
+		MPIX_Finalize();
+		return;
+	}
+	require(!MPIX_Irecv_enqueue(in_ints, 1, MPI_INT, previous, 0, MPI_COMM_WORLD, &request,
+				    ON_STREAM));
+	require_refusal(MPIX_Wait_enqueue(&request, &status, ON_STREAM) ?:
+				cu.cuStreamSynchronize(stream),
+			0, "a receive from rank");
+	require(status_is(&status, previous, 0, MPI_ERR_OTHER, 0));
+	rest_at_barrier();
+	require_refusal(MPIX_Finalize(), MPI_ERR_OTHER, "SHUNT_MPIX_USE_MPI=1");
 }

@@ -66,7 +66,7 @@ void report(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int class_of_errno(int error);
 /* For the result of a call into Shunt. */
 int check_shunt(int error);
-/* For the result of a transfer. */
+/* For the result of a transfer, which Shunt has just given this thread. */
 const char *describe_result(int result);
 
 /* runtime.c */

@@ -6,11 +6,13 @@
 
 #include "acx.h"
 
+#define CAUSE_BYTES 1024
+
 __thread const char *current_call;
 
 void report(const char *format, ...)
 {
-	char cause[1024];
+	char cause[CAUSE_BYTES];
 	va_list args;
 
 	va_start(args, format);
@@ -45,23 +47,18 @@ int check_shunt(int error)
 	return error ? fail(class_of_errno(error), "%s", shunt.last_error()) : MPI_SUCCESS;
 }
 
+/* Shunt's own words would name a channel's tag, or a driver, where these two are the cause. */
 const char *describe_result(int result)
 {
-	switch (result) {
-	case -EMSGSIZE:
-		return "the message was longer than its receive";
-	case -ETIMEDOUT:
-		if (runtime.carrier != CARRIER_SHUNT)
-			return "a wait outlasted SHUNT_CHANNEL_TIMEOUT";
-		return "a wait outlasted SHUNT_CHANNEL_TIMEOUT; if the peer answers with "
-		       "plain MPI calls, set " USE_MPI_SETTING "=1";
-	case -ECONNRESET:
-		return "the peer has gone";
-	case -ECANCELED:
-		return "it was still pending at MPIX_Finalize";
-	case -EBADF:
+	static __thread char text[CAUSE_BYTES];
+
+	if (result == -EMSGSIZE)
+		return "the message was longer than its receive, or unlike its partitioned one";
+	if (result == -EBADF)
 		return "its communicator was freed before it started";
-	default:
-		return "it could not be carried";
-	}
+	if (result != -ETIMEDOUT || runtime.carrier != CARRIER_SHUNT)
+		return shunt.last_error();
+	snprintf(text, sizeof(text), "%s. If the peer answers with plain MPI calls, set %s=1",
+		 shunt.last_error(), USE_MPI_SETTING);
+	return text;
 }
