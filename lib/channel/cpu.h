@@ -24,11 +24,15 @@ enum shunt_scope {
 #define shunt_dev_swap(word, value) __atomic_exchange_n(word, value, __ATOMIC_SEQ_CST)
 #define shunt_dev_add_anywhere shunt_dev_add
 #define shunt_dev_fence smp_mb
-#define shunt_dev_fence_system smp_mb
 #define shunt_dev_now_ns clock_ns
 #ifndef shunt_dev_relax
 #define shunt_dev_relax sched_yield
 #endif
+
+static inline void shunt_dev_fence_system(void)
+{
+	smp_mb();
+}
 
 static inline void shunt_dev_load_pair(const uint64_t *pair, uint64_t *to)
 {
