@@ -206,6 +206,21 @@ static void a_link_that_is_reset_is_dialled_again(void **state)
 	duet_end(&duet);
 }
 
+/* Knowing both workers' addresses, as every rank of a job does, is not enough. */
+static void a_new_link_needs_the_secret_of_its_connection(void **state)
+{
+	struct pair pair;
+
+	lay_cable("eth0", "192.0.2.");
+	pair_open_apart(&pair, NULL);
+	assert_ok(pair_dial(&pair));
+	memcpy(pair.a.peer->relink_secret, pair.a.peer->address.secret, LINK_SECRET_BYTES);
+	shutdown(pair.a.peer->link.fd, SHUT_RDWR);
+	assert_true(pair_await_change(&pair, pair.a.peer, 0) < 0);
+	assert_true(pair_await_change(&pair, pair.b.peer, 0) < 0);
+	pair_close(&pair);
+}
+
 static void a_peer_that_computes_loses_no_rail(void **state)
 {
 	static char buffer[32 * TEST_MIB];
@@ -273,6 +288,7 @@ int main(int argc, char **argv)
 		network_test(a_silent_cut_costs_far_less_than_the_peer_timeout),
 		network_test(an_idle_link_that_times_out_moves_to_another_network),
 		network_test(a_link_that_is_reset_is_dialled_again),
+		network_test(a_new_link_needs_the_secret_of_its_connection),
 		network_test(a_peer_that_computes_loses_no_rail),
 		network_test(a_death_is_noticed_even_if_the_link_is_cut),
 	};
