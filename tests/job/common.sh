@@ -25,7 +25,10 @@ confine_to_loopback() {
 }
 
 open_mpi() {
-	SHUNT_NICS=lo timeout 120 mpiexec.openmpi --allow-run-as-root --oversubscribe --bind-to none \
+	local mpiexec
+
+	mpiexec=$(command -v mpiexec.openmpi) || mpiexec=mpiexec
+	SHUNT_NICS=lo timeout 120 "$mpiexec" --allow-run-as-root --oversubscribe --bind-to none \
 		--host localhost --mca oob_tcp_if_include lo --mca pml ob1 --mca btl self,vader "$@"
 }
 

@@ -20,7 +20,7 @@ if [ "${1-}" = under-mps ]; then
 	exit
 fi
 if [ ! -x "$ranks" ]; then
-	echo "ok $((++cases)) - MPI-ACX # SKIP there is no mpicc.openmpi, or it lacks mpi.h"
+	echo "ok $((++cases)) - MPI-ACX # SKIP there is no Open MPI, or it lacks mpi.h"
 	finish
 fi
 
