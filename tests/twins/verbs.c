@@ -21,6 +21,7 @@ WRAP(shunt_qp_abort);
 WRAP(shunt_qp_address);
 WRAP(shunt_qp_connect);
 WRAP(shunt_qp_destroy);
+WRAP(status_after);
 WRAP(stays_empty);
 
 /*
@@ -159,10 +160,22 @@ int twin_shunt_post_send(struct shunt_qp *qp, const struct shunt_send_wr *wr,
 	return real_shunt_post_send(qp, &moved, NULL);
 }
 
+/* How many completions come before an overrun is each device's own affair. */
+static __thread bool is_overrun;
+
+int twin_status_after(struct end *end, struct shunt_qp *qp, int status)
+{
+	status = real_status_after(end, qp, status);
+	is_overrun = status == -EOVERFLOW;
+	return status;
+}
+
 /* It is the twin's completion that tells when RDMA is done with the memory here. */
 static int after_poll(const struct shunt_wc *wc, int count)
 {
-	if (count <= 0)
+	if (count == -EOVERFLOW)
+		is_overrun = false;
+	if (count <= 0 || is_overrun)
 		return count;
 	if (wc->opcode >= SHUNT_WR_WRITE && wc->opcode < SHUNT_WR_RECV)
 		keep_in_step(__func__);
