@@ -124,7 +124,8 @@ int hca_query(int index, struct shunt_device_info *info)
 {
 	struct shunt_abi_hca found;
 	struct shunt_hca *hca;
-	int error = services->broker->find(SHUNT_KVERBS_DRIVER, index, &found);
+	int error =
+		services->broker->find(SHUNT_KVERBS_DRIVER, index, &found) ?: nic_check_memlock();
 
 	if (error)
 		return error;

@@ -1,11 +1,32 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Explaining why the kernel would not pin memory for a NIC. */
 #include <inttypes.h>
+#include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "hca/common/ib/port.h"
+
+#define USELESS_MEMLOCK_BYTES (32 * KIB)
+
+int nic_check_memlock(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur > USELESS_MEMLOCK_BYTES ||
+	    syscall(SYS_capget, &header, sets) ||
+	    sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK))
+		return 0;
+	return nic_fail(
+		-ENODEV,
+		"the limit on locked memory (RLIMIT_MEMLOCK) is %llu KiB, too little for any RDMA device; raise 'ulimit -l' where the process is started",
+		limit.rlim_cur / KIB);
+}
 
 /* What the kernel compares with RLIMIT_MEMLOCK. */
 static uint64_t pinned_kib(void)

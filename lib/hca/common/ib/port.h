@@ -140,6 +140,8 @@ int ib_route_fail(const struct ib_port *port, const struct nic_endpoint *own,
 		  const struct ib_route *route, const char *why);
 
 /* pinning.c */
+/* -ENODEV if the process may pin too little for any use of a NIC. */
+int nic_check_memlock(void);
 /* Fails with "cannot <what>", and the state of RLIMIT_MEMLOCK if that may be why. */
 int nic_fail_pinning(int error, const char *what, uint64_t bytes);
 int nic_fail_host_registration(int error, const struct shunt_hca_mr_attr *attr);

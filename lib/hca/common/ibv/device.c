@@ -1,18 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Finding, describing and opening the ports of libibverbs' devices, and reading their events. */
 #include <limits.h>
-#include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "hca/common/ibv/nic.h"
 
 #define MAX_INLINE 256
 #define MIN_INLINE 16
-#define USELESS_MEMLOCK_BYTES (32 * KIB)
 
 const struct shunt_services *services;
 static char sysfs[PATH_MAX];
@@ -96,23 +92,6 @@ static int open_device(struct ibv_device *device, struct nic *nic)
 	return error;
 }
 
-/* Starting libibverbs would print a warning, even in a job that uses only shared memory. */
-static int check_memlock(void)
-{
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur > USELESS_MEMLOCK_BYTES ||
-	    syscall(SYS_capget, &header, sets) ||
-	    sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK))
-		return 0;
-	return nic_fail(
-		-ENODEV,
-		"the limit on locked memory (RLIMIT_MEMLOCK) is %llu KiB, too little for any RDMA device; raise 'ulimit -l' where the process is started",
-		limit.rlim_cur / KIB);
-}
-
 static int open_port(int index, char name[SHUNT_NAME_MAX], struct nic *nic)
 {
 	struct ibv_device **devices, *device;
@@ -122,7 +101,8 @@ static int open_port(int index, char name[SHUNT_NAME_MAX], struct nic *nic)
 	if (!nic_sysfs_has("class/infiniband_verbs"))
 		return nic_fail(-ENODEV,
 				"this host has no RDMA device, or ib_uverbs is not loaded");
-	error = check_memlock();
+	/* It would warn of a low limit too, even in a job that uses only shared memory. */
+	error = nic_check_memlock();
 	if (error)
 		return error;
 	devices = ibv_get_device_list(NULL);
