@@ -7,7 +7,7 @@
 
 #ifdef __CUDACC__
 
-#define KERNEL(name) static __global__ void name(struct arguments given)
+#define KERNEL(name) static __global__ void __launch_bounds__(1024) name(struct arguments given)
 #define IN_KERNEL static __device__
 #define launch(stream, name, blocks, threads, arguments)         \
 	do {                                                     \
