@@ -40,9 +40,11 @@ SHUNT_DEV_INLINE bool shunt_dev_is_usable(const struct shunt_device_transfer *tr
 SHUNT_DEV_INLINE int shunt_device_start(enum shunt_scope scope,
 					const struct shunt_device_transfer *transfer)
 {
+	uint64_t number;
+
 	if (!shunt_dev_is_usable(transfer))
 		return -EINVAL;
-	shunt_dev_start(scope, transfer, 0);
+	shunt_dev_start(scope, transfer, 0, &number);
 	return 0;
 }
 
@@ -52,19 +54,23 @@ SHUNT_DEV_INLINE int64_t shunt_device_wait(enum shunt_scope scope,
 {
 	if (!shunt_dev_is_usable(transfer))
 		return -EINVAL;
-	return shunt_dev_finish(scope, transfer, transfer->base + 1, false, 0);
+	return shunt_dev_finish(scope, transfer,
+				shunt_dev_awaited_run(scope, transfer, transfer->base + 1, false),
+				0);
 }
 
 /* Both, in one step, which is quicker. */
 SHUNT_DEV_INLINE int64_t shunt_device_run(enum shunt_scope scope,
 					  const struct shunt_device_transfer *transfer)
 {
-	int64_t outcome;
+	uint64_t number;
+	int length;
 
 	if (!shunt_dev_is_usable(transfer))
 		return -EINVAL;
-	outcome = shunt_dev_start(scope, transfer, SHUNT_DEV_WILL_WAIT);
-	return outcome >= 0 ? outcome : shunt_dev_finish(scope, transfer, 0, false, 0);
+	length = shunt_dev_start(scope, transfer, SHUNT_DEV_WILL_WAIT, &number);
+	return length >= 0 ? length :
+			     shunt_dev_finish(scope, transfer, number, SHUNT_DEV_WILL_WAIT);
 }
 
 SHUNT_DEV_INLINE int64_t shunt_dev_run_on(enum shunt_scope scope,
@@ -143,8 +149,7 @@ SHUNT_DEV_INLINE int shunt_dev_arrived_with_all(const struct shunt_device_transf
 	outcome = (int64_t)shunt_dev_load(&ends->outcome);
 	if (outcome < 0)
 		return (int)outcome;
-	return !(t->flags & SHUNT_DEV_STAGED) || !outcome ||
-	       shunt_dev_load(&ends->unpacked) >= number;
+	return !(t->flags & SHUNT_DEV_STAGED) || !outcome || shunt_dev_is_unpacked(t, number);
 }
 
 /* 1 if a partition of a started receive is whole in its buffer, 0 if not yet, or an error. */

@@ -34,6 +34,7 @@ static inline void shunt_dev_fence_system(void)
 	smp_mb();
 }
 
+/* Here a pair's second word is at least as new as its first, which is all that readers need. */
 static inline void shunt_dev_load_pair(const uint64_t *pair, uint64_t *to)
 {
 	to[0] = load_acquire(pair);
@@ -42,8 +43,8 @@ static inline void shunt_dev_load_pair(const uint64_t *pair, uint64_t *to)
 
 static inline void shunt_dev_store_pair(uint64_t *pair, uint64_t first, uint64_t second)
 {
-	store_release(pair, first);
 	store_release(pair + 1, second);
+	store_release(pair, first);
 }
 
 static inline bool shunt_dev_replace(uint64_t *word, uint64_t old, uint64_t value)

@@ -16,9 +16,6 @@
 #define STARTS (1u << 0)
 #define WAITS (1u << 1)
 
-/* What one block takes on. */
-#define BLOCK_BYTES (32 * KIB)
-#define STRIDED_BLOCK_BYTES (8 * KIB)
 /* From this length on, helpers are launched only once there is something to move. */
 #define HUGE_BYTES (4 * MIB)
 #define BLOCKS_PER_PROCESSOR 3
@@ -26,6 +23,7 @@
 #define WAIT_PATIENCE_NS (20 * NS_PER_MS)
 
 enum launch_kind {
+	LAUNCH_SETTLE,
 	LAUNCH_PACK,
 	LAUNCH_START,
 	LAUNCH_PUSH,
@@ -57,16 +55,19 @@ static uint32_t blocks_for(const struct shunt_transfer *transfer)
 	bool sends = transfer_is(transfer, SHUNT_DEV_SEND);
 	bool may_go_direct = sends && transfer_is(transfer, SHUNT_DEV_MAPPED) &&
 			     READ_ONCE(hub->nr_segments[SEGMENT_EXISTS]);
-	uint64_t share =
-		transfer_is(transfer, SHUNT_DEV_STRIDED) ? STRIDED_BLOCK_BYTES : BLOCK_BYTES;
+	uint64_t share = transfer_is(transfer, SHUNT_DEV_STRIDED) ? SHUNT_DEV_STRIDED_PIECE :
+								    SHUNT_DEV_LEAST_PIECE;
+	uint64_t length = transfer->device.length, most = LINGERING_BLOCKS;
 
 	if (!transfer_is(transfer, SHUNT_DEV_MAPPED | SHUNT_DEV_STAGED) ||
 	    (sends && transfer->device.partitions && !transfer_is(transfer, SHUNT_DEV_MAPPED)))
 		return 1;
-	return max_u64(
-		min_u64(transfer->device.length / share,
-			may_go_direct ? BLOCKS_PER_PROCESSOR * hub->processors : LINGERING_BLOCKS),
-		1);
+	if (may_go_direct)
+		most = BLOCKS_PER_PROCESSOR * hub->processors;
+	else if (transfer_is(transfer, SHUNT_DEV_MAPPED) &&
+		 !transfer_is(transfer, SHUNT_DEV_STRIDED))
+		most = min_u64(most, max_u64(length / SHUNT_DEV_CELL_BYTES, SHUNT_DEV_PIECES));
+	return max_u64(min_u64(length / share, most), 1);
 }
 
 static void plan_start(const struct order *order, const struct shunt_transfer *transfer,
@@ -79,10 +80,13 @@ static void plan_start(const struct order *order, const struct shunt_transfer *t
 	steps[joins_wait ? LAUNCH_AWAIT : LAUNCH_START] = STEP_START;
 	if (blocks_for(transfer) == 1 || !transfer_is(transfer, SHUNT_DEV_SEND))
 		return;
-	if (!transfer_is(transfer, SHUNT_DEV_MAPPED))
+	if (!transfer_is(transfer, SHUNT_DEV_MAPPED)) {
+		if (!transfer->only_stream || transfer->starts)
+			steps[LAUNCH_SETTLE] = STEP_SETTLE;
 		steps[LAUNCH_PACK] = STEP_PACK;
-	else if (!(order->what & WAITS) && !transfer->device.partitions)
+	} else if (!(order->what & WAITS) && !transfer->device.partitions) {
 		steps[LAUNCH_PUSH] = STEP_HELP;
+	}
 }
 
 static void plan_wait(const struct order *order, const struct shunt_transfer *transfer,
@@ -150,12 +154,23 @@ static void count_launched(const struct order *order, const struct batch *batch)
 	}
 }
 
+static bool is_quick(const struct item *item)
+{
+	const uint32_t way =
+		SHUNT_DEV_MAPPED | SHUNT_DEV_STRIDED | SHUNT_DEV_PAGEABLE | SHUNT_DEV_TRACED;
+
+	return item->steps == (STEP_START | STEP_FINISH) && !(item->flags & ~ITEM_ON_STREAM) &&
+	       (item->transfer.flags & way) == SHUNT_DEV_MAPPED && !item->transfer.partitions &&
+	       item->transfer.length <= SHUNT_DEV_SHORT_BYTES;
+}
+
 static int launch_all(const struct order *order, enum launch_kind kind)
 {
 	bool is_wide = kind == LAUNCH_PACK || kind == LAUNCH_PUSH || kind == LAUNCH_MOVE;
 	struct shunt_hub *hub = order->hub;
 	struct batch batch;
 	struct gpu_launch launch = { hub->kernel, &batch, 1, KERNEL_THREADS };
+	const struct gpu_launch quick = { hub->quick_kernel, batch.items, 1, KERNEL_THREADS };
 	int error;
 
 	batch.hub = hub->device;
@@ -173,7 +188,9 @@ static int launch_all(const struct order *order, enum launch_kind kind)
 		}
 		if (!batch.count || (batch.count < BATCH_ITEMS && i + 1 < order->count))
 			continue;
-		error = accelerator->stream_launch(hub->gpu.context, order->stream, &launch);
+		error = accelerator->stream_launch(
+			hub->gpu.context, order->stream,
+			batch.count == 1 && is_quick(batch.items) ? &quick : &launch);
 		if (error)
 			return error;
 		count_launched(order, &batch);
@@ -215,9 +232,13 @@ static int hold_in_graph(struct shunt_transfer *transfer, void *graph)
 
 static int enqueue_on_stream(struct order *order)
 {
-	int error = accelerator->stream_identify(order->hub->gpu.context, order->stream,
-						 &order->graph, &order->stream_id);
+	bool needs_id = false;
+	int error;
 
+	for (size_t i = 0; i < order->count; i++)
+		needs_id |= transfer_has_staging(order->transfers[i]);
+	error = accelerator->stream_identify(order->hub->gpu.context, order->stream, &order->graph,
+					     needs_id ? &order->stream_id : NULL);
 	for (size_t i = 0; i < order->count && !error; i++) {
 		struct shunt_transfer *transfer = order->transfers[i];
 

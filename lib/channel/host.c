@@ -113,6 +113,7 @@ static bool partition_is_whole(struct shunt_transfer *transfer, uint64_t run, ui
 {
 	const struct shunt_dev_partition *arrival = &transfer->device.arrivals[partition];
 	struct shunt_dev_words request = { .kind = SHUNT_DEV_CELL_UNPACK_PARTITION,
+					   .c = run,
 					   .b = partition };
 
 	if (load_acquire(&arrival->whole) >= run)
@@ -136,7 +137,8 @@ static bool is_unpacked(struct shunt_transfer *transfer, uint64_t run, int64_t o
 		return true;
 	if (READ_ONCE(record->partly_unpacked) != run) {
 		if (host_link_has_passed(transfer->hub, transfer->last_cell))
-			ask(transfer, (struct shunt_dev_words){ .kind = SHUNT_DEV_CELL_UNPACK });
+			ask(transfer,
+			    (struct shunt_dev_words){ .kind = SHUNT_DEV_CELL_UNPACK, .c = run });
 		return false;
 	}
 	for (uint32_t i = 0; i < transfer->device.partitions; i++)

@@ -75,9 +75,10 @@ static void post(struct shunt_hub *hub, const struct shunt_dev_words *header)
 {
 	uint64_t cell = hub->link.posted++;
 
-	/* Its stores release, and pair with the fence in shunt_dev_take_cell(). */
 	shunt_dev_write_note(&hub->board->to_gpu.headers[cell % SHUNT_DEV_CELLS],
 			     shunt_dev_cell_stamp(cell), header);
+	/* Pairs with the fence in shunt_dev_claim_cell(). */
+	store_release(&hub->board->cells_posted, hub->link.posted);
 }
 
 bool host_link_ask(struct shunt_hub *hub, const struct shunt_dev_words *request)

@@ -6,6 +6,7 @@
 #include "channel/kernel.h"
 #include "channel/transfer.h"
 #include "memory/accelerator.h"
+#include "transport/nearness.h"
 #include "util/settings.h"
 
 /* See image.S. It is empty if the build had no nvcc. */
@@ -60,8 +61,10 @@ static int choose_gpu(struct shunt_hub *hub, const struct shunt_hub_attr *attr)
 
 static int load_kernel(struct shunt_hub *hub)
 {
-	int error = accelerator->kernel_load(hub->gpu.context, channel_kernel_image, KERNEL_NAME,
-					     &hub->kernel);
+	int error =
+		accelerator->kernel_load(hub->gpu.context, channel_kernel_image, KERNEL_NAME, &hub->kernel) ?:
+			accelerator->kernel_load(hub->gpu.context, channel_kernel_image,
+						 QUICK_KERNEL_NAME, &hub->quick_kernel);
 
 	if (error && !channel_kernel_image[0])
 		return fail(-ENOTSUP, "this Shunt has no channels: build it with nvcc on the PATH");
@@ -110,7 +113,6 @@ static int prepare(struct shunt_hub *hub)
 	void **streams[] = { &hub->setup_stream, &hub->capture_stream, &hub->courier_stream };
 	struct shunt_worker_attr attr = { .size = sizeof(attr) };
 	char nic_group[SHUNT_NAME_MAX];
-	const char *chosen = setting_text("SHUNT_NIC_GROUP");
 	int error = load_kernel(hub);
 
 	for (size_t i = 0; i < ARRAY_SIZE(streams) && !error; i++)
@@ -121,7 +123,7 @@ static int prepare(struct shunt_hub *hub)
 	if (!hub->members)
 		return fail(-ENOMEM, "out of memory for the records of %d ranks", hub->size);
 	snprintf(nic_group, sizeof(nic_group), "gpu:%d", hub->gpu.gpu);
-	if (!chosen || !strcmp(chosen, "auto"))
+	if (nearness_is_automatic(hub->context))
 		attr.nic_group = nic_group;
 	return create_memory(hub)	  ?:
 		       places_create(hub) ?:

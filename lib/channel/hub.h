@@ -98,7 +98,7 @@ struct shunt_hub {
 	enum shunt_channel_path path;
 	/* Streams and graphs wait by memory operations. */
 	bool is_time_sliced, avoids_spinning;
-	void *kernel;
+	void *kernel, *quick_kernel;
 	struct pool pinned, on_gpu;
 	/* On the GPU, and what was written there. */
 	struct shunt_dev_hub *device, device_copy;

@@ -7,24 +7,37 @@
 
 #include "channel/kernel.h"
 
-/* The last run's bytes may still be on their way out of the staging memory. */
-SHUNT_DEV_SLOW void pack_share(const struct shunt_device_transfer *t, uint32_t block,
-			       uint32_t blocks)
+SHUNT_DEV_INLINE void pack_share(const struct shunt_device_transfer *t, uint32_t block,
+				 uint32_t blocks)
 {
 	uint64_t bytes = (t->length / blocks + 16) & ~15ull;
 	uint64_t offset = shunt_dev_min(block * bytes, t->length);
 
-	shunt_dev_await(SHUNT_BLOCK, t, shunt_dev_load(&t->record->tally.started),
-			SHUNT_DEV_IS_WIDE);
 	shunt_dev_stage(SHUNT_BLOCK, t, offset, shunt_dev_min(bytes, t->length - offset));
 }
 
-SHUNT_DEV_SLOW void await_item(const struct item *item, uint32_t flags)
+SHUNT_DEV_INLINE uint64_t run_awaited_by(const struct item *item)
+{
+	return shunt_dev_awaited_run(SHUNT_BLOCK, &item->transfer, item->least,
+				     item->flags & ITEM_COUNTS);
+}
+
+/* The waits that belong to a long transfer's wide launches. */
+SHUNT_DEV_SLOW void await_wide(const struct item *item)
 {
 	const struct shunt_device_transfer *t = &item->transfer;
+	struct shunt_dev_unpacking plan;
 
-	shunt_dev_await(SHUNT_BLOCK, t,
-			shunt_dev_awaited_run(t, item->least, item->flags & ITEM_COUNTS), flags);
+	if (item->steps & STEP_SETTLE) {
+		shunt_dev_await(SHUNT_BLOCK, t, shunt_dev_awaited_run(SHUNT_BLOCK, t, 0, false), 0);
+	} else if (t->flags & SHUNT_DEV_MAPPED) {
+		shunt_dev_await(SHUNT_BLOCK, t, run_awaited_by(item),
+				item->steps & STEP_HELP ? SHUNT_DEV_IS_WIDE : SHUNT_DEV_YIELDS);
+	} else {
+		shunt_dev_await_outcome(SHUNT_BLOCK, t, run_awaited_by(item), &plan);
+		if (shunt_dev_leads(SHUNT_BLOCK))
+			t->state->unpacking = plan;
+	}
 }
 
 SHUNT_DEV_SLOW void tell_proxy(const struct shunt_device_transfer *t)
@@ -38,17 +51,22 @@ SHUNT_DEV_SLOW void tell_proxy(const struct shunt_device_transfer *t)
 }
 
 /* The host may give the transfer's place to another once it sees the count. */
-SHUNT_DEV_INLINE void let_go(const struct item *item)
+SHUNT_DEV_INLINE void count_wait(const struct item *item)
 {
 	const struct shunt_device_transfer *t = &item->transfer;
 
-	if (item->flags & ITEM_TELLS_PROXY)
-		tell_proxy(t);
-	if (item->flags & ITEM_AFTER_MEMOP)
-		shunt_dev_store(&t->record->is_awaited, 0);
 	if (item->flags & ITEM_ON_STREAM)
 		shunt_dev_store(&t->record->stream_waits,
 				shunt_dev_add(&t->state->stream_waits, 1) + 1);
+}
+
+SHUNT_DEV_INLINE void let_go(const struct item *item)
+{
+	if (item->flags & ITEM_TELLS_PROXY)
+		tell_proxy(&item->transfer);
+	if (item->flags & ITEM_AFTER_MEMOP)
+		shunt_dev_store(&item->transfer.record->is_awaited, 0);
+	count_wait(item);
 }
 
 SHUNT_DEV_INLINE uint32_t how_of(const struct item *item)
@@ -56,17 +74,10 @@ SHUNT_DEV_INLINE uint32_t how_of(const struct item *item)
 	return item->flags & ITEM_IS_WIDE ? SHUNT_DEV_LEAVES_BULK : 0;
 }
 
-SHUNT_DEV_SLOW void finish_item(const struct item *item)
-{
-	if (item->steps & STEP_HELP)
-		await_item(item, SHUNT_DEV_IS_WIDE);
-	shunt_dev_finish(SHUNT_BLOCK, &item->transfer, item->least, item->flags & ITEM_COUNTS,
-			 how_of(item));
-}
-
 SHUNT_DEV_INLINE void lead(const struct batch *batch)
 {
-	uint32_t ended = 0;
+	uint32_t ended = 0, polled = 0;
+	uint64_t last_run = 0;
 
 	for (uint32_t i = 0; i < batch->count; i++) {
 		const struct item *item = &batch->items[i];
@@ -74,21 +85,28 @@ SHUNT_DEV_INLINE void lead(const struct batch *batch)
 		bool waits = item->steps & STEP_FINISH &&
 			     (i == batch->count - 1 || item->transfer.flags & SHUNT_DEV_SEND);
 
-		if (item->steps & STEP_START &&
-		    shunt_dev_start(SHUNT_BLOCK, &item->transfer,
-				    how_of(item) | (waits ? SHUNT_DEV_WILL_WAIT : 0)) >= 0)
+		if (!(item->steps & STEP_START))
+			continue;
+		polled |= (uint32_t)waits << i;
+		if (shunt_dev_start(SHUNT_BLOCK, &item->transfer,
+				    how_of(item) | (waits ? SHUNT_DEV_WILL_WAIT : 0),
+				    &last_run) >= 0)
 			ended |= 1u << i;
 	}
 	for (uint32_t i = 0; i < batch->count; i++) {
 		const struct item *item = &batch->items[i];
+		bool is_last_start = item->steps & STEP_START && i == batch->count - 1;
 
-		if (item->steps & STEP_AWAIT_BULK)
-			await_item(item,
-				   item->transfer.flags & SHUNT_DEV_MAPPED ? SHUNT_DEV_YIELDS : 0);
+		if (item->steps & (STEP_SETTLE | STEP_AWAIT_BULK) ||
+		    (item->steps & STEP_HELP && item->steps & STEP_FINISH))
+			await_wide(item);
 		if (!(item->steps & STEP_FINISH))
 			continue;
 		if (!(ended >> i & 1))
-			finish_item(item);
+			shunt_dev_finish(SHUNT_BLOCK, &item->transfer,
+					 is_last_start ? last_run : run_awaited_by(item),
+					 how_of(item) |
+						 (polled >> i & 1 ? SHUNT_DEV_WILL_WAIT : 0));
 		if (shunt_dev_leads(SHUNT_BLOCK))
 			let_go(item);
 	}
@@ -103,7 +121,8 @@ SHUNT_DEV_SLOW void do_shares(const struct batch *batch, uint32_t block, uint32_
 		if (item->steps & STEP_PACK)
 			pack_share(&item->transfer, block, blocks);
 		if (item->steps & STEP_UNPACK)
-			shunt_dev_unpack(SHUNT_BLOCK, &item->transfer, block, blocks);
+			shunt_dev_unpack(SHUNT_BLOCK, &item->transfer,
+					 item->transfer.state->unpacking, block, blocks);
 		if (item->steps & STEP_HELP && (block || !is_awaited))
 			shunt_dev_help(SHUNT_BLOCK, &item->transfer,
 				       SHUNT_DEV_WHILE_ACTIVE | SHUNT_DEV_IS_WIDE |
@@ -112,20 +131,61 @@ SHUNT_DEV_SLOW void do_shares(const struct batch *batch, uint32_t block, uint32_
 	}
 }
 
-SHUNT_DEV_SLOW void serve(const struct batch *batch)
+SHUNT_DEV_SLOW void serve(const struct batch *batch, uint32_t block)
 {
 	struct shunt_dev_wait wait;
 
+	if (!block && shunt_dev_leads(SHUNT_BLOCK))
+		shunt_dev_look_at_board(batch->hub);
 	shunt_dev_wait_init(&wait, batch->hub, NULL);
 	wait.patience_ns = batch->patience_ns;
 	wait.flags = SHUNT_DEV_IS_WIDE;
 	shunt_dev_advance(SHUNT_BLOCK, &wait);
 }
 
+/* The leader's. */
+struct attempt {
+	struct shunt_dev_run run;
+	bool is_settled;
+};
+
+/* Each launch finds the caches cold, so a short message gets one thread and a few lines of code. */
+SHUNT_DEV_INLINE bool try_quickly(const struct item *item, struct attempt *attempt)
+{
+	const struct shunt_device_transfer *t = &item->transfer;
+	struct shunt_dev_run *run = &attempt->run;
+	int length = 0;
+
+	run->number = 0;
+	run->ticket = 0;
+	attempt->is_settled = false;
+	if (shunt_dev_leads(SHUNT_BLOCK)) {
+		attempt->is_settled = shunt_dev_begin(t, run);
+		length = t->flags & SHUNT_DEV_SEND ?
+				 shunt_dev_send_eagerly(SHUNT_THREAD, t, run, attempt->is_settled) :
+				 shunt_dev_receive_eagerly(SHUNT_THREAD, t, run,
+							   attempt->is_settled, false);
+		if (length >= 0) {
+			shunt_dev_note_awaited(SHUNT_THREAD, t, run->number);
+			count_wait(item);
+		}
+	}
+	return shunt_dev_group_share(SHUNT_BLOCK, length >= 0);
+}
+
+SHUNT_DEV_SLOW void see_through(const struct item *item, struct attempt attempt)
+{
+	shunt_dev_start_slowly(SHUNT_BLOCK, &item->transfer, attempt.run.number, attempt.run.ticket,
+			       attempt.is_settled, 0);
+	shunt_dev_finish_slowly(SHUNT_BLOCK, &item->transfer, attempt.run.number, 0);
+	if (shunt_dev_leads(SHUNT_BLOCK))
+		let_go(item);
+}
+
 SHUNT_DEV_INLINE void run_block(const struct batch *batch, uint32_t block, uint32_t blocks)
 {
 	if (!batch->count)
-		serve(batch);
+		serve(batch, block);
 	if (blocks > 1)
 		do_shares(batch, block, blocks);
 	if (!block)

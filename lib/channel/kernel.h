@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The parameter of the one kernel that does channels' work in streams and graphs. */
+/* The parameters of the kernels that do channels' work in streams and graphs. */
 #ifndef CHANNEL_KERNEL_H
 #define CHANNEL_KERNEL_H
 
 #include <shunt/abi/channel.h>
 
 #define KERNEL_NAME "shunt_channel_kernel"
+/* Its parameter is one item, which is short and mapped, to be started and finished. */
+#define QUICK_KERNEL_NAME "shunt_channel_quick_kernel"
 #define KERNEL_THREADS 256
 #define BATCH_ITEMS 8
 /* Blocks that may stay to help with a long transfer. More could crowd out what it waits for. */
@@ -20,6 +22,8 @@
 /* Waits until the bulk of a mapped transfer can move, or until a staged one can be unpacked. */
 #define STEP_AWAIT_BULK (1u << 4)
 #define STEP_FINISH (1u << 5)
+/* Alone: waits for the last run, whose bytes may still be on their way out of the staging. */
+#define STEP_SETTLE (1u << 6)
 
 /* Other launches see to its bytes. */
 #define ITEM_IS_WIDE (1u << 0)

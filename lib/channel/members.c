@@ -247,9 +247,10 @@ void member_fail(struct shunt_hub *hub, int rank, int error)
 		log_warn("%s", shunt_last_error());
 	if (!*any)
 		hub->why_first_failed = strdup(shunt_last_error());
-	/* The GPU looks at the second before the first. */
+	/* The GPU looks at these from the last to the first. */
 	store_release(&hub->failures[rank], error);
 	store_release(any, *any ?: (uint64_t)error);
+	store_release(&hub->board->has_failure, 1);
 	if (member->peer) {
 		list_del(&member->connected);
 		/* That ends its requests, and gives the rank the reason. */

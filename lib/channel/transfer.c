@@ -217,6 +217,7 @@ static int create(struct shunt_channel *channel, void *buffer, size_t length,
 	transfer->device.flags = direction;
 	transfer->device.buffer = buffer;
 	transfer->device.length = shape.length;
+	transfer->device.layout = shape.layout;
 	transfer->device.partitions = attr.partitions;
 	choose_way(transfer, channel, kind);
 	error = (attr.partitions ? add_partitions(transfer) : 0) ?: place_take(transfer);
@@ -224,8 +225,6 @@ static int create(struct shunt_channel *channel, void *buffer, size_t length,
 		transfer_destroy(transfer);
 		return error;
 	}
-	if (shape.is_strided)
-		transfer->device.record->layout = shape.layout;
 	if (transfer_is(transfer, SHUNT_DEV_PROXY_ENDS | SHUNT_DEV_PAGEABLE | SHUNT_DEV_TRACED))
 		make_urgent(transfer);
 	*created = transfer;
@@ -294,7 +293,7 @@ int transfer_use(struct shunt_transfer *transfer, uint64_t stream, bool starts)
 		return 0;
 	}
 	transfer->only_stream = starts && !device->partitions ? stream : 0;
-	if (transfer->proxy_copies || transfer_is(transfer, SHUNT_DEV_STAGED)) {
+	if (transfer_has_staging(transfer)) {
 		error = pool_get(&transfer->hub->pinned, device->length, transfer->only_stream,
 				 &transfer->staging);
 		if (error)
@@ -377,7 +376,7 @@ int transfer_report(struct shunt_transfer *transfer, int64_t outcome,
 
 void transfer_copy(struct shunt_transfer *transfer, uint64_t offset, uint64_t length)
 {
-	const struct shunt_dev_layout *layout = &transfer->device.record->layout;
+	const struct shunt_dev_layout *layout = &transfer->device.layout;
 	uint64_t end = offset + length, step;
 
 	for (; transfer->proxy_copies && offset < end; offset += step) {

@@ -83,14 +83,20 @@ static inline uint64_t transfer_next_to_end(const struct shunt_transfer *transfe
 /* The last run that is known to have started, or to be about to. */
 static inline uint64_t transfer_last_run(const struct shunt_transfer *transfer)
 {
-	return max_u64(load_acquire(&transfer_tally(transfer)->started),
-		       transfer->device.base + READ_ONCE(transfer->starts));
+	return max_u64(
+		max_u64(load_acquire(&transfer_tally(transfer)->started), transfer_ended(transfer)),
+		transfer->device.base + READ_ONCE(transfer->starts));
 }
 
 /* Whether a wait is for one more run than the last wait was. */
 static inline bool transfer_counts_waits(const struct shunt_transfer *transfer)
 {
 	return transfer->is_started_by_graph || !transfer->starts;
+}
+
+static inline bool transfer_has_staging(const struct shunt_transfer *transfer)
+{
+	return transfer->proxy_copies || transfer_is(transfer, SHUNT_DEV_STAGED);
 }
 
 static inline uint64_t transfer_partition_bytes(const struct shunt_transfer *transfer)

@@ -133,7 +133,7 @@ struct accelerator {
 	int (*stream_zero)(void *context, void *stream, void *address, size_t length);
 	/* Holds up the stream, with no kernel, until a pinned word is at least `value`. */
 	int (*stream_await)(void *context, void *stream, uint64_t *word, uint64_t value);
-	/* Gives the graph that captures the stream, or NULL and an id that no other stream has. */
+	/* Gives the graph that captures the stream, or NULL and, if asked, its unique id. */
 	int (*stream_identify)(void *context, void *stream, void **graph, uint64_t *id);
 	int (*capture_begin)(void *context, void *stream);
 	/* Makes what was captured one node of `graph`, after those given; with NULL, drops it. */

@@ -4,6 +4,16 @@
 
 #include "memory/cuda.h"
 
+static bool is_current(const void *context)
+{
+	void *current;
+
+	return !cuda.cuCtxGetCurrent(&current) && current == context;
+}
+
+/* cuda_in() for a call that no capture bans. The user's thread mostly has the context already. */
+#define cuda_quickly_in(context, call) (is_current(context) ? (call) : cuda_in(context, call))
+
 bool cuda_current_place(struct memory_place *place)
 {
 	*place = (struct memory_place){ .kind = SHUNT_MEMORY_DEVICE };
@@ -54,9 +64,9 @@ int cuda_drain(void *context)
 int cuda_stream_launch(void *context, void *stream, const struct gpu_launch *launch)
 {
 	void *arguments[] = { launch->parameter };
-	int result = cuda_in(context, cuda.cuLaunchKernel(launch->kernel, launch->blocks, 1, 1,
-							  launch->threads, 1, 1, 0, stream,
-							  arguments, NULL));
+	int result = cuda_quickly_in(context, cuda.cuLaunchKernel(launch->kernel, launch->blocks, 1,
+								  1, launch->threads, 1, 1, 0,
+								  stream, arguments, NULL));
 
 	return cuda_check(result, "cannot launch on stream %p, which must be of the hub's GPU",
 			  stream);
@@ -86,15 +96,16 @@ static int identify(void *stream, void **graph, uint64_t *id)
 		return result;
 	*graph = NULL;
 	/* In a capture that is broken already, the launch will say so. */
-	if (!status)
-		result = cuda.cuStreamGetId(stream, &number);
+	if (status || !id)
+		return 0;
+	result = cuda.cuStreamGetId(stream, &number);
 	*id = number;
 	return result;
 }
 
 int cuda_stream_identify(void *context, void *stream, void **graph, uint64_t *id)
 {
-	return cuda_check(cuda_in(context, identify(stream, graph, id)),
+	return cuda_check(cuda_quickly_in(context, identify(stream, graph, id)),
 			  "cannot use CUDA stream %p", stream);
 }
 

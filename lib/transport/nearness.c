@@ -2,6 +2,7 @@
 /* How near each device is to a worker, or to a buffer's GPU. */
 #include "transport/nearness.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -24,6 +25,8 @@ struct context_nearness {
 	/* Whether distances need the topology: there is a file, or more than one PCI NIC. */
 	bool has_choice;
 	bool has_pci_nic;
+	/* SHUNT_NIC_GROUP, which workers may not read for themselves; longer is wrong anyway. */
+	char nic_group[80];
 	/* Held to write the rest. */
 	pthread_mutex_t lock;
 	struct shunt_topo *topo;
@@ -73,6 +76,8 @@ int nearness_attach_context(struct shunt_context *context, const struct shunt_co
 	if (!nearness)
 		return fail(-ENOMEM, "no memory for a context");
 	pthread_mutex_init(&nearness->lock, NULL);
+	snprintf(nearness->nic_group, sizeof(nearness->nic_group), "%s",
+		 setting_or_field("SHUNT_NIC_GROUP", NULL));
 	context->nearness = nearness;
 	for (int i = 0; i < context->nr_devices; i++) {
 		const struct shunt_device_info *info = context->devices[i].info;
@@ -153,6 +158,11 @@ static int parse_preference(const struct shunt_context *context, const char *tex
 		text);
 }
 
+bool nearness_is_automatic(const struct shunt_context *context)
+{
+	return !context->nearness->nic_group[0] || !strcmp(context->nearness->nic_group, "auto");
+}
+
 int nearness_attach_worker(struct shunt_worker *worker, const char *nic_group)
 {
 	struct worker_nearness *nearness = calloc(1, sizeof(*nearness));
@@ -161,8 +171,10 @@ int nearness_attach_worker(struct shunt_worker *worker, const char *nic_group)
 	if (!nearness)
 		return fail(-ENOMEM, "no memory for a worker");
 	worker->nearness = nearness;
-	preference = parse_preference(worker->context,
-				      setting_or_field("SHUNT_NIC_GROUP", nic_group), nearness);
+	preference = parse_preference(
+		worker->context,
+		nic_group && nic_group[0] ? nic_group : worker->context->nearness->nic_group,
+		nearness);
 	if (preference < 0)
 		return preference;
 	nearness->preference = preference;

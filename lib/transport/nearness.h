@@ -4,12 +4,16 @@
 #define TRANSPORT_NEARNESS_H
 
 #include <shunt/shunt.h>
+#include <stdbool.h>
 
 struct device;
 
 /* Once its devices are open. A topology file is read here; one that is bad costs a warning. */
 int nearness_attach_context(struct shunt_context *context, const struct shunt_context_attr *attr);
 void nearness_detach_context(struct shunt_context *context);
+
+/* Whether SHUNT_NIC_GROUP leaves the choice to each worker. */
+bool nearness_is_automatic(const struct shunt_context *context);
 
 /* Notes the calling thread's GPU and CPUs. The second is due even if the first fails. */
 int nearness_attach_worker(struct shunt_worker *worker, const char *nic_group);

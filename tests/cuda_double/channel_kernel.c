@@ -5,7 +5,13 @@
 
 #include "channel/kernel.cuh"
 
-const size_t channel_kernel_parameter_bytes = sizeof(struct batch);
+void quick_kernel_run(void *item)
+{
+	struct attempt attempt;
+
+	if (!try_quickly(item, &attempt))
+		see_through(item, attempt);
+}
 
 void channel_kernel_run(const void *parameter, unsigned int block, unsigned int blocks)
 {

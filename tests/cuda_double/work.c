@@ -3,11 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "channel/kernel.h"
 #include "cuda_double/double.h"
 
 #define MAX_BLOCK_THREADS 1024
 
-static const char channel_kernel[] = "shunt_channel_kernel";
+static const char channel_kernel[] = KERNEL_NAME, quick_kernel[] = QUICK_KERNEL_NAME;
 
 static bool stores_refused;
 static unsigned int copy_count, launch_count;
@@ -190,9 +191,9 @@ int cuLibraryLoadData(void **library, const void *code, int *jit_options, void *
 int cuLibraryGetKernel(void **kernel, void *library, const char *name)
 {
 	ENTER(NEEDS_INIT);
-	if (!strcmp(name, channel_kernel)) {
+	if (!strcmp(name, channel_kernel) || !strcmp(name, quick_kernel)) {
 		memory_expose();
-		*kernel = (void *)channel_kernel;
+		*kernel = (void *)(strcmp(name, quick_kernel) ? channel_kernel : quick_kernel);
 	} else {
 		*kernel = strstr(library, name);
 	}
@@ -203,7 +204,8 @@ static bool *is_loaded(const void *kernel)
 {
 	struct context *context = current_context();
 
-	return kernel == channel_kernel ? &context->has_channel_kernel : &context->has_kernel;
+	return kernel == channel_kernel || kernel == quick_kernel ? &context->has_channel_kernel :
+								    &context->has_kernel;
 }
 
 int cuKernelGetFunction(void **function, void *kernel)
@@ -255,11 +257,16 @@ int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsig
 	if (!grid_x || !block_x || block_x > MAX_BLOCK_THREADS)
 		return CUDA_INVALID_VALUE;
 	WRITE_ONCE(launch_count, launch_count + 1);
+	if (kernel == quick_kernel)
+		return enqueue(stream, (struct op){ .kind = OP_FUNCTION,
+						    .function = quick_kernel_run,
+						    .arg = arguments[0],
+						    .arg_bytes = sizeof(struct item) });
 	if (kernel == channel_kernel)
 		return enqueue(stream, (struct op){ .kind = OP_CHANNEL_KERNEL,
 						    .value = grid_x,
 						    .arg = arguments[0],
-						    .arg_bytes = channel_kernel_parameter_bytes });
+						    .arg_bytes = sizeof(struct batch) });
 	WRITE_ONCE(copy_count, copy_count + 1);
 	if (!strncmp(kernel, atomic_kernel, strlen(atomic_kernel)))
 		return launch_atomic(stream, arguments);

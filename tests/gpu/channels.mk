@@ -25,6 +25,8 @@ $(CUDA_CHANNEL_TESTS): $(O)/tests/cuda-%: $(O)/obj/tests/gpu/test_%.cuda.o $(TEA
 	$(call quiet,NVCC) $(NVCC) $(filter %.o,$^) -L$(O)/lib -lshunt \
 		-Xlinker '-rpath=$$ORIGIN/../lib' -o $@
 
+GPU_ON_CONNECTX += $(if $(BUILDS_MLX5),$(O)/tests/gpu-channel)
+
 TESTS += $(CHANNEL_TESTS)
 tests: $(CHANNEL_TESTS)
 gpu-tests: $(REAL_CHANNEL_TESTS)

@@ -4,7 +4,9 @@
  * of it by name, but <shunt/device.cuh> compiles it into their kernels.
  *
  * Each word has one kind of writer. All counts only grow, so nothing is reset from the host, which
- * would take a CUDA call.
+ * would take a CUDA call. The GPU's reads of one line of pinned memory take over a microsecond
+ * each, one after another, so words that are read together lie in pairs, and many threads never
+ * poll one.
  */
 #ifndef SHUNT_ABI_CHANNEL_H
 #define SHUNT_ABI_CHANNEL_H
@@ -24,6 +26,10 @@
 #define SHUNT_DEV_CELLS 32
 #define SHUNT_DEV_CELL_BYTES 262144
 #define SHUNT_DEV_HOST_CELL_BYTES 65536
+/* A long message goes in about this many pieces, each by one group, of at least these lengths. */
+#define SHUNT_DEV_PIECES 8
+#define SHUNT_DEV_LEAST_PIECE 32768
+#define SHUNT_DEV_STRIDED_PIECE 8192
 #define SHUNT_DEV_SEGMENTS 64
 #define SHUNT_DEV_TRIGGERS 16384
 
@@ -61,17 +67,17 @@ enum shunt_dev_envelope {
 
 /* Message N of a channel uses slot N % SHUNT_DEV_SLOTS, in the lap N / SHUNT_DEV_SLOTS. */
 struct shunt_dev_slot {
-	/* The peer writes these three. */
+	/* The peer writes both. */
 	struct shunt_dev_note envelope;
 	/* Its receive is started. kind: the transfer; a: its room; b: its segment + 1; c: where. */
 	struct shunt_dev_note offer;
-	/* The lap of our sends that may come next, stamped as a note's words are. */
-	uint64_t send_lap;
-	/* Ours: the same for our receives. */
-	uint64_t receive_lap;
 };
 
 struct shunt_dev_channel {
+	/* The peer writes these: the lap of each slot that our sends may use, as a note's stamp. */
+	uint64_t send_laps[SHUNT_DEV_SLOTS];
+	/* Ours: the same for our receives, and the counts of those that have begun. */
+	uint64_t receive_laps[SHUNT_DEV_SLOTS];
 	uint64_t sends, receives;
 	struct shunt_dev_slot slots[SHUNT_DEV_SLOTS];
 	char payloads[SHUNT_DEV_SLOTS][SHUNT_DEV_EAGER_BYTES];
@@ -87,7 +93,8 @@ enum shunt_dev_cell {
 	/* From here on, a cell waits until all before it have ended. c: the value */
 	SHUNT_DEV_CELL_SIGNAL_SET,
 	SHUNT_DEV_CELL_SIGNAL_ADD,
-	/* These come only from our own host. a: the transfer; b, c: the partitions, if any */
+	/* These come only from our own host. a: the transfer; b: a partition; c: how many, or
+	 * for the last two, the run */
 	SHUNT_DEV_CELL_START,
 	SHUNT_DEV_CELL_READY,
 	SHUNT_DEV_CELL_UNPACK,
@@ -119,10 +126,10 @@ struct shunt_dev_link {
 
 /* A transfer's runs. The counts go on from those of its place's last holder. */
 struct shunt_dev_tally {
-	uint64_t started, ended, awaited, unpacked;
-	/* Of the last to end: its length, or a negative errno. */
-	uint64_t outcome;
-};
+	/* A pair. The outcome of the last run to end is its length, or a negative errno. */
+	uint64_t ended, outcome;
+	uint64_t started, awaited, unpacked;
+} __attribute__((aligned(16)));
 
 #define SHUNT_DEV_SEND (1u << 0)
 #define SHUNT_DEV_MAPPED (1u << 1)
@@ -170,6 +177,7 @@ struct shunt_device_transfer {
 	 */
 	uint64_t *marks;
 	struct shunt_dev_partition *arrivals;
+	struct shunt_dev_layout layout;
 };
 
 /* A transfer's pinned memory. */
@@ -185,8 +193,13 @@ struct shunt_dev_record {
 	/* A stream that waits without a kernel sets the first, and stands until the second is. */
 	uint64_t is_awaited, is_idle;
 	struct shunt_device_transfer transfer;
-	struct shunt_dev_layout layout;
 } __attribute__((aligned(64)));
+
+struct shunt_dev_unpacking {
+	uint64_t length;
+	/* The run, if it is to go partition by partition; else 0. */
+	uint64_t partly;
+};
 
 /* A transfer's memory on the GPU. */
 struct shunt_dev_state {
@@ -194,6 +207,8 @@ struct shunt_dev_state {
 	uint64_t stream_waits;
 	/* Twice the last run that someone has set out to unpack, plus 1 if for the host. */
 	uint64_t unpacker;
+	/* What one kernel leaves for the next to unpack. */
+	struct shunt_dev_unpacking unpacking;
 	/* SHUNT_DEV_ACTIVE while a run on the mapped path is pending, plus those who work on it. */
 	uint64_t users;
 	/* There is nothing to do for the run until the word at `cue` has this stamp. */
@@ -231,6 +246,8 @@ enum shunt_dev_trigger {
 /* A hub's pinned memory. */
 struct shunt_dev_board {
 	uint64_t triggers[SHUNT_DEV_TRIGGERS];
+	/* The cells that the proxy has written, and whether any rank has failed. */
+	uint64_t cells_posted, has_failure;
 	uint64_t triggers_read;
 	struct shunt_dev_ring to_gpu, to_proxy;
 	char cells_to_gpu[SHUNT_DEV_CELLS][SHUNT_DEV_HOST_CELL_BYTES];
@@ -245,9 +262,12 @@ struct shunt_dev_part {
 	uint64_t link;
 };
 
-/* A hub's memory on the GPU. Only the first four counts change, outside the collective calls. */
+/* A hub's memory on the GPU. Only the counts that come first change, outside the collective calls.
+ */
 struct shunt_dev_hub {
-	uint64_t triggers, triggers_read;
+	uint64_t triggers;
+	/* As last seen on the board, and when. */
+	uint64_t triggers_read, cells_posted, has_failure, looked_at;
 	/* Bitmaps of the active receives and sends, and the words of each that have been used. */
 	uint64_t nr_active_words[2];
 	uint64_t *active[2];

@@ -83,13 +83,14 @@ SHUNT_DEV_INLINE void shunt_dev_open_request(const struct shunt_device_transfer 
 	uint64_t bytes = t->partitions ? shunt_dev_partition_bytes(t) : t->length;
 	uint64_t length = 0;
 
-	task->total = shunt_dev_load(&t->record->tally.started);
+	task->total = header->kind >= SHUNT_DEV_CELL_UNPACK ? header->c : 0;
 	if (header->kind == SHUNT_DEV_CELL_START && shunt_dev_packs_at_start(t)) {
 		length = t->length;
 	} else if (header->kind == SHUNT_DEV_CELL_READY && t->flags & SHUNT_DEV_STAGED) {
 		length = header->c * bytes;
 	} else if (header->kind == SHUNT_DEV_CELL_UNPACK) {
-		length = shunt_dev_left_to_unpack(t, &task->total);
+		if (!shunt_dev_is_unpacked(t, task->total))
+			length = shunt_dev_received(t, shunt_dev_load(&t->record->tally.outcome));
 		if (length && !shunt_dev_claim_unpacking(t, task->total, true))
 			length = 0;
 	} else if (header->kind == SHUNT_DEV_CELL_UNPACK_PARTITION &&
@@ -117,10 +118,10 @@ SHUNT_DEV_INLINE void shunt_dev_end_request(const struct shunt_device_transfer *
 	} else if (kind == SHUNT_DEV_CELL_READY) {
 		for (uint32_t i = first; i < first + count; i++)
 			shunt_dev_trigger(t->hub, SHUNT_DEV_TRIGGER_READY, t->index, i);
+	} else if (task->copy.length && kind == SHUNT_DEV_CELL_UNPACK) {
+		shunt_dev_note_unpacked(t, task->total);
 	} else if (task->copy.length) {
-		shunt_dev_store(kind == SHUNT_DEV_CELL_UNPACK ? &t->record->tally.unpacked :
-								&t->arrivals[first].whole,
-				task->total);
+		shunt_dev_store(&t->arrivals[first].whole, task->total);
 	}
 	shunt_dev_fence_system();
 }
@@ -131,6 +132,26 @@ SHUNT_DEV_INLINE bool shunt_dev_is_request(const struct shunt_dev_hub *hub,
 	return task->words.kind >= SHUNT_DEV_CELL_START && task->link == hub->links;
 }
 
+/* The proxy's cells go one at a time, so that only the one who has a cell reads its header. */
+SHUNT_DEV_INLINE bool shunt_dev_claim_cell(struct shunt_dev_hub *hub, struct shunt_dev_link *link,
+					   uint64_t cell, struct shunt_dev_words *header)
+{
+	const struct shunt_dev_note *note = &link->in->headers[cell % SHUNT_DEV_CELLS];
+	bool is_next = shunt_dev_load(&link->ended) == cell, is_hosts = link == hub->links;
+
+	if (is_hosts ? !is_next || cell >= shunt_dev_load(&hub->cells_posted) :
+		       !shunt_dev_read_note(note, shunt_dev_cell_stamp(cell), header) ||
+			       (header->kind >= SHUNT_DEV_CELL_SIGNAL_SET && !is_next))
+		return false;
+	if (!shunt_dev_replace(&link->claimed, cell, cell + 1))
+		return false;
+	/* Pairs with the writer's fence, or the proxy's release. */
+	shunt_dev_fence_system();
+	if (is_hosts)
+		shunt_dev_read_note(note, shunt_dev_cell_stamp(cell), header);
+	return true;
+}
+
 SHUNT_DEV_SLOW bool shunt_dev_take_cell(struct shunt_dev_hub *hub, struct shunt_dev_link *link,
 					struct shunt_dev_task *task)
 {
@@ -138,12 +159,8 @@ SHUNT_DEV_SLOW bool shunt_dev_take_cell(struct shunt_dev_hub *hub, struct shunt_
 	struct shunt_dev_words *header = &task->words;
 	char *bytes = link->in_cells + cell % SHUNT_DEV_CELLS * link->cell_bytes;
 
-	if (!shunt_dev_read_note(&link->in->headers[cell % SHUNT_DEV_CELLS],
-				 shunt_dev_cell_stamp(cell), header) ||
-	    (header->kind >= SHUNT_DEV_CELL_SIGNAL_SET && shunt_dev_load(&link->ended) != cell) ||
-	    !shunt_dev_replace(&link->claimed, cell, cell + 1))
+	if (!shunt_dev_claim_cell(hub, link, cell, header))
 		return false;
-	shunt_dev_fence_system();
 	task->sequel = SHUNT_DEV_THEN_END_CELL;
 	task->state = NULL;
 	task->link = link;
@@ -165,7 +182,8 @@ SHUNT_DEV_SLOW bool shunt_dev_take_cell(struct shunt_dev_hub *hub, struct shunt_
 	return true;
 }
 
-SHUNT_DEV_INLINE void shunt_dev_end_cell(struct shunt_dev_hub *hub, struct shunt_dev_task *task)
+/* Returns true if that was the last of a message, and the task is now to end its receive. */
+SHUNT_DEV_INLINE bool shunt_dev_end_cell(struct shunt_dev_hub *hub, struct shunt_dev_task *task)
 {
 	const struct shunt_dev_words *header = &task->words;
 	struct shunt_dev_state *state = task->state;
@@ -190,6 +208,7 @@ SHUNT_DEV_INLINE void shunt_dev_end_cell(struct shunt_dev_hub *hub, struct shunt
 	shunt_dev_store(&task->link->out->laps_freed[task->cell % SHUNT_DEV_CELLS],
 			task->cell / SHUNT_DEV_CELLS + 1);
 	shunt_dev_add(&task->link->ended, 1);
+	return state && shunt_dev_take_envelope(state, SHUNT_DEV_IN_BULK, task);
 }
 
 #endif

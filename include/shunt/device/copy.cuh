@@ -94,7 +94,6 @@ SHUNT_DEV_INLINE int64_t shunt_dev_place(const struct shunt_dev_layout *layout, 
 SHUNT_DEV_INLINE void shunt_dev_copy_strided(uint32_t rank, uint32_t size,
 					     const struct shunt_dev_copy *copy)
 {
-	/* The original is in host memory. */
 	const struct shunt_dev_layout layout = *copy->layout;
 	uint64_t skew = (uintptr_t)copy->buffer | (uintptr_t)copy->flat | copy->offset |
 			copy->length | layout.block;
@@ -159,7 +158,7 @@ SHUNT_DEV_INLINE void shunt_dev_copy_of(const struct shunt_device_transfer *tran
 					struct shunt_dev_copy *copy)
 {
 	copy->buffer = transfer->buffer;
-	copy->layout = transfer->flags & SHUNT_DEV_STRIDED ? &transfer->record->layout : NULL;
+	copy->layout = transfer->flags & SHUNT_DEV_STRIDED ? &transfer->layout : NULL;
 	copy->flat = flat;
 	copy->offset = offset;
 	copy->length = length;

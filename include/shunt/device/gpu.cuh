@@ -20,7 +20,8 @@
 #endif
 
 #define SHUNT_DEV_INLINE static __device__ __forceinline__
-#define SHUNT_DEV_SLOW static __device__ __noinline__ SHUNT_DEV_FEW_REGISTERS __attribute__((unused))
+#define SHUNT_DEV_SLOW \
+	static __device__ __noinline__ SHUNT_DEV_FEW_REGISTERS __attribute__((unused))
 
 /* Those who make a call together: a thread, all 32 of a warp, or all of a block. */
 enum shunt_scope {
@@ -39,7 +40,7 @@ SHUNT_DEV_INLINE void shunt_dev_store(uint64_t *word, uint64_t value)
 	*(volatile uint64_t *)word = value;
 }
 
-/* Each word is whole, but the pair need not be. */
+/* A pair is aligned to its 16 bytes, and is read or written at once, in pinned memory too. */
 SHUNT_DEV_INLINE void shunt_dev_load_pair(const uint64_t *pair, uint64_t *to)
 {
 	asm volatile("ld.volatile.v2.u64 {%0, %1}, [%2];"

@@ -14,10 +14,7 @@
 
 #include <shunt/device/runs.cuh>
 
-/* A long message goes in about this many pieces, within these bounds. */
-#define SHUNT_DEV_PIECES 32
-#define SHUNT_DEV_LEAST_PIECE 8192
-#define SHUNT_DEV_MOST_DIRECT_PIECE 131072
+#define SHUNT_DEV_DIRECT_PIECE 65536
 /* The most that one thread takes on, if it has the choice. */
 #define SHUNT_DEV_THREAD_BYTES 4096
 
@@ -39,55 +36,9 @@ struct shunt_dev_task {
 	struct shunt_dev_words words;
 	/* For a send, all that is to be moved. For a receive, its outcome. For the host, a run. */
 	uint64_t total;
+	/* What it has sent in copies before this one. */
+	uint64_t sent;
 };
-
-SHUNT_DEV_INLINE bool shunt_dev_is_short(const struct shunt_device_transfer *t)
-{
-	const uint32_t slower = SHUNT_DEV_STRIDED | SHUNT_DEV_PAGEABLE | SHUNT_DEV_TRACED;
-
-	return (t->flags & (SHUNT_DEV_MAPPED | slower)) == SHUNT_DEV_MAPPED && !t->partitions &&
-	       t->length <= SHUNT_DEV_SHORT_BYTES;
-}
-
-/* Sends a short message at once, if its slot is free. Returns its length, or -EINPROGRESS. */
-SHUNT_DEV_INLINE int shunt_dev_send_short(const struct shunt_device_transfer *t,
-					  const struct shunt_dev_run *run)
-{
-	uint32_t lap = shunt_dev_lap(run->ticket), length = (uint32_t)t->length;
-	uint64_t next_lap = shunt_dev_load(&shunt_dev_slot_of(t->ours, run->ticket)->send_lap);
-	struct shunt_dev_words envelope;
-
-	envelope.kind = length;
-	envelope.a = shunt_dev_gather(t->buffer, 0, length);
-	envelope.b = shunt_dev_gather(t->buffer, 8, length);
-	envelope.c = shunt_dev_gather(t->buffer, 16, length);
-	if (next_lap >> 32 != lap)
-		return -EINPROGRESS;
-	shunt_dev_write_note(&shunt_dev_slot_of(t->theirs, run->ticket)->envelope, lap + 1,
-			     &envelope);
-	shunt_dev_end_at_once(t, run, length);
-	return (int)length;
-}
-
-/* Likewise polls for a message that fits a short receive, which saves making the run active. */
-SHUNT_DEV_INLINE int shunt_dev_receive_short(const struct shunt_device_transfer *t,
-					     const struct shunt_dev_run *run, uint32_t polls)
-{
-	const struct shunt_dev_note *note = &shunt_dev_slot_of(t->ours, run->ticket)->envelope;
-	struct shunt_dev_words envelope;
-
-	while (!shunt_dev_read_note(note, shunt_dev_lap(run->ticket) + 1, &envelope))
-		if (!polls--)
-			return -EINPROGRESS;
-	if (envelope.kind > t->length)
-		return -EINPROGRESS;
-	shunt_dev_scatter(t->buffer, 0, envelope.kind, envelope.a);
-	shunt_dev_scatter(t->buffer, 8, envelope.kind, envelope.b);
-	shunt_dev_scatter(t->buffer, 16, envelope.kind, envelope.c);
-	shunt_dev_end_at_once(t, run, envelope.kind);
-	shunt_dev_release_slot(t, run->ticket);
-	return (int)envelope.kind;
-}
 
 /* The bytes of a message that its receive takes. Partitions go only if all fit exactly. */
 SHUNT_DEV_INLINE uint64_t shunt_dev_taken(const struct shunt_device_transfer *t, uint64_t sent,
@@ -142,25 +93,21 @@ SHUNT_DEV_INLINE void shunt_dev_take_partitions(struct shunt_dev_state *state)
 	state->end = state->next + count * bytes;
 }
 
-/* Takes a cell, and the next bytes to go, at most `task->copy.length` of them. */
-SHUNT_DEV_INLINE bool shunt_dev_claim_piece(struct shunt_dev_state *state,
-					    struct shunt_dev_task *task)
+/* Takes a cell, and the next bytes of partitions that are ready, at most `task->copy.length`. */
+SHUNT_DEV_INLINE bool shunt_dev_claim_partitions(struct shunt_dev_state *state,
+						 struct shunt_dev_task *task)
 {
-	const struct shunt_device_transfer *t = &state->transfer;
-	uint64_t end;
 	bool is_claimed;
 
 	if (shunt_dev_swap(&state->lock, 1))
 		return false;
 	shunt_dev_fence();
-	if (t->partitions && state->next == state->end)
+	if (state->next == state->end)
 		shunt_dev_take_partitions(state);
-	end = shunt_dev_min(state->end, task->total);
-	task->link = &t->hub->links[t->link];
-	is_claimed = state->next < end && shunt_dev_reserve_cell(task->link, &task->cell);
+	is_claimed = state->next < state->end && shunt_dev_reserve_cell(task->link, &task->cell);
 	if (is_claimed) {
 		task->copy.offset = state->next;
-		task->copy.length = shunt_dev_min(task->copy.length, end - state->next);
+		task->copy.length = shunt_dev_min(task->copy.length, state->end - state->next);
 		state->next += task->copy.length;
 	}
 	/* Releases the lock, and acquires the partitions from shunt_dev_mark_ready(). */
@@ -169,26 +116,62 @@ SHUNT_DEV_INLINE bool shunt_dev_claim_piece(struct shunt_dev_state *state,
 	return is_claimed;
 }
 
+/* Likewise the next bytes of a plain message, of which there may be none. */
+SHUNT_DEV_INLINE void shunt_dev_claim_bytes(struct shunt_dev_task *task)
+{
+	task->copy.offset =
+		shunt_dev_min(shunt_dev_add(&task->state->next, task->copy.length), task->total);
+	task->copy.length = shunt_dev_min(task->copy.length, task->total - task->copy.offset);
+}
+
+/* A copy straight to the peer's buffer goes on to the next bytes, which saves fences. */
+SHUNT_DEV_INLINE bool shunt_dev_extend(struct shunt_dev_task *task)
+{
+	if (task->sequel != SHUNT_DEV_THEN_COUNT_SENT || task->link)
+		return false;
+	task->sent += task->copy.length;
+	task->copy.flat -= task->copy.offset;
+	shunt_dev_claim_bytes(task);
+	task->copy.flat += task->copy.offset;
+	return task->copy.length;
+}
+
+SHUNT_DEV_INLINE uint64_t shunt_dev_piece_bytes(const struct shunt_device_transfer *t,
+						uint64_t total, bool is_direct)
+{
+	const uint64_t unit = SHUNT_DEV_THREAD_BYTES;
+	bool is_strided = t->flags & SHUNT_DEV_STRIDED;
+	uint64_t pieces = is_direct || is_strided ? SHUNT_DEV_CELLS : SHUNT_DEV_PIECES;
+	uint64_t bytes =
+		shunt_dev_max((total / pieces + unit - 1) & ~(unit - 1),
+			      is_strided ? SHUNT_DEV_STRIDED_PIECE : SHUNT_DEV_LEAST_PIECE);
+
+	return shunt_dev_min(bytes, is_direct ? SHUNT_DEV_DIRECT_PIECE : SHUNT_DEV_CELL_BYTES);
+}
+
 SHUNT_DEV_INLINE bool shunt_dev_send_piece(struct shunt_dev_state *state,
 					   const struct shunt_dev_words *offer, uint32_t threads,
 					   struct shunt_dev_task *task)
 {
 	const struct shunt_device_transfer *t = &state->transfer;
 	char *target = shunt_dev_offered(t, offer);
-	uint64_t piece = task->total / SHUNT_DEV_PIECES & ~(SHUNT_DEV_LEAST_PIECE - 1ull);
+	uint64_t piece = shunt_dev_piece_bytes(t, task->total, target);
 
-	piece = shunt_dev_min(piece + SHUNT_DEV_LEAST_PIECE,
-			      target ? SHUNT_DEV_MOST_DIRECT_PIECE : SHUNT_DEV_CELL_BYTES);
-	piece = shunt_dev_min(piece, threads * SHUNT_DEV_THREAD_BYTES);
-	shunt_dev_copy_of(t, NULL, 0, piece, &task->copy);
+	shunt_dev_copy_of(t, NULL, 0, shunt_dev_min(piece, threads * SHUNT_DEV_THREAD_BYTES),
+			  &task->copy);
 	task->sequel = SHUNT_DEV_THEN_COUNT_SENT;
-	if (target && !t->partitions) {
-		task->copy.offset = shunt_dev_add(&state->next, piece);
-		if (task->copy.offset >= task->total)
+	task->sent = 0;
+	if (!target || t->partitions)
+		task->link = &t->hub->links[t->link];
+	if (t->partitions) {
+		if (!shunt_dev_claim_partitions(state, task))
 			return false;
-		task->copy.length = shunt_dev_min(piece, task->total - task->copy.offset);
-	} else if (!shunt_dev_claim_piece(state, task)) {
-		return false;
+	} else {
+		if (shunt_dev_load(&state->next) >= task->total ||
+		    (task->link && !shunt_dev_reserve_cell(task->link, &task->cell)))
+			return false;
+		/* If others have taken the last bytes meanwhile, the cell goes empty. */
+		shunt_dev_claim_bytes(task);
 	}
 	task->copy.flat = target ? target + task->copy.offset :
 				   task->link->out_cells +
@@ -221,7 +204,8 @@ SHUNT_DEV_INLINE bool shunt_dev_step_send(struct shunt_dev_state *state, uint32_
 		task->total = shunt_dev_taken(t, t->length, offer.a);
 		if (task->total > (t->partitions ? 0 : SHUNT_DEV_EAGER_BYTES))
 			return shunt_dev_send_piece(state, &offer, threads, task);
-	} else if (!shunt_dev_has_stamp(&slot->send_lap, lap)) {
+	} else if (!shunt_dev_has_stamp(&t->ours->send_laps[state->ticket % SHUNT_DEV_SLOTS],
+					lap)) {
 		return false;
 	}
 	shunt_dev_copy_of(t, t->theirs->payloads[state->ticket % SHUNT_DEV_SLOTS], 0, task->total,
@@ -230,13 +214,13 @@ SHUNT_DEV_INLINE bool shunt_dev_step_send(struct shunt_dev_state *state, uint32_
 	return !shunt_dev_swap(&state->lock, 1);
 }
 
+/* The caller has fenced the system since the last of the bytes was written. */
 SHUNT_DEV_INLINE void shunt_dev_send_envelope(struct shunt_dev_state *state, uint32_t kind,
 					      uint64_t in_cells)
 {
 	const struct shunt_device_transfer *t = &state->transfer;
 	struct shunt_dev_words envelope = { kind, t->length, in_cells, 0 };
 
-	shunt_dev_fence_system();
 	shunt_dev_write_note(&shunt_dev_slot_of(t->theirs, state->ticket)->envelope,
 			     shunt_dev_lap(state->ticket) + 1, &envelope);
 	shunt_dev_end(state, t->length);
@@ -244,14 +228,19 @@ SHUNT_DEV_INLINE void shunt_dev_send_envelope(struct shunt_dev_state *state, uin
 
 SHUNT_DEV_INLINE void shunt_dev_count_sent(struct shunt_dev_task *task)
 {
+	uint64_t sent = task->sent + task->copy.length;
+
 	shunt_dev_fence_system();
 	if (task->link)
 		shunt_dev_write_note(&task->link->out->headers[task->cell % SHUNT_DEV_CELLS],
 				     shunt_dev_cell_stamp(task->cell), &task->words);
-	if (shunt_dev_add(&task->state->moved, task->copy.length) + task->copy.length ==
-	    task->total)
-		shunt_dev_send_envelope(task->state, SHUNT_DEV_IN_BULK,
-					task->link ? task->total : 0);
+	if (!sent ||
+	    (sent != task->total && shunt_dev_add(&task->state->moved, sent) + sent != task->total))
+		return;
+	/* What others wrote in cells, their own headers tell of. */
+	if (sent != task->total && !task->link)
+		shunt_dev_fence_system();
+	shunt_dev_send_envelope(task->state, SHUNT_DEV_IN_BULK, task->link ? task->total : 0);
 }
 
 /* Once the slot's last receive has ended, so that the offer also says that the slot is free. */
@@ -264,7 +253,8 @@ SHUNT_DEV_INLINE bool shunt_dev_make_offer(struct shunt_dev_state *state)
 
 	if (shunt_dev_load(&state->is_offered))
 		return true;
-	if (!shunt_dev_has_stamp(&slot->receive_lap, lap) || shunt_dev_swap(&state->is_offered, 1))
+	if (!shunt_dev_has_stamp(&t->ours->receive_laps[state->ticket % SHUNT_DEV_SLOTS], lap) ||
+	    shunt_dev_swap(&state->is_offered, 1))
 		return false;
 	offer.b = shunt_dev_find_segment(t, &offer.c);
 	/* The sender may write the buffer from now on. */
@@ -272,20 +262,23 @@ SHUNT_DEV_INLINE bool shunt_dev_make_offer(struct shunt_dev_state *state)
 		shunt_dev_fence_system();
 	shunt_dev_write_note(&shunt_dev_slot_of(t->theirs, state->ticket)->offer, lap + 1, &offer);
 	shunt_dev_set_cue(state, slot->envelope.words, lap + 1);
+	/* Before the slot's next offer. */
+	shunt_dev_fence();
 	return true;
 }
 
-SHUNT_DEV_INLINE bool shunt_dev_step_receive(struct shunt_dev_state *state,
-					     struct shunt_dev_task *task)
+/* Makes ending the receive a task, if all has come under an envelope of at least that kind. */
+SHUNT_DEV_INLINE bool shunt_dev_take_envelope(struct shunt_dev_state *state, uint32_t least_kind,
+					      struct shunt_dev_task *task)
 {
 	const struct shunt_device_transfer *t = &state->transfer;
 	char *payload = t->ours->payloads[state->ticket % SHUNT_DEV_SLOTS];
 	struct shunt_dev_words envelope;
 	uint64_t sent, taken;
 
-	if (!shunt_dev_make_offer(state) ||
-	    !shunt_dev_read_note(&shunt_dev_slot_of(t->ours, state->ticket)->envelope,
+	if (!shunt_dev_read_note(&shunt_dev_slot_of(t->ours, state->ticket)->envelope,
 				 shunt_dev_lap(state->ticket) + 1, &envelope) ||
+	    envelope.kind < least_kind ||
 	    (envelope.kind == SHUNT_DEV_IN_BULK && shunt_dev_load(&state->moved) < envelope.b) ||
 	    shunt_dev_swap(&state->lock, 1))
 		return false;
@@ -295,7 +288,7 @@ SHUNT_DEV_INLINE bool shunt_dev_step_receive(struct shunt_dev_state *state,
 		((uint64_t *)payload)[0] = envelope.a;
 		((uint64_t *)payload)[1] = envelope.b;
 		((uint64_t *)payload)[2] = envelope.c;
-	} else {
+	} else if (envelope.kind != SHUNT_DEV_IN_BULK) {
 		shunt_dev_fence_system();
 	}
 	shunt_dev_copy_of(t, payload, 0,
@@ -337,8 +330,9 @@ SHUNT_DEV_SLOW bool shunt_dev_step(struct shunt_dev_state *state, uint32_t threa
 		failure = shunt_dev_load(&t->hub->failures[t->rank]);
 	task->state = state;
 	task->link = NULL;
-	if (t->flags & SHUNT_DEV_SEND ? !failure && shunt_dev_step_send(state, threads, task) :
-					shunt_dev_step_receive(state, task))
+	if (t->flags & SHUNT_DEV_SEND ?
+		    !failure && shunt_dev_step_send(state, threads, task) :
+		    shunt_dev_make_offer(state) && shunt_dev_take_envelope(state, 0, task))
 		return true;
 	if (failure && (t->flags & SHUNT_DEV_SEND || !shunt_dev_load(&state->lock)))
 		shunt_dev_end(state, (int64_t)failure);

@@ -10,7 +10,9 @@
 
 /* Idle polls before a wait turns to other work, and between its looks at failures and the time. */
 #define SHUNT_DEV_OWN_POLLS 24
-#define SHUNT_DEV_POLLS_PER_CHECK 8
+#define SHUNT_DEV_POLLS_PER_CHECK 4
+/* Of all that wait on a GPU, one reads the board this often. */
+#define SHUNT_DEV_LOOK_NS 5000
 /* A group that has made this many copies by itself has the host send helpers. */
 #define SHUNT_DEV_TASKS_BEFORE_HELP 8
 #define SHUNT_DEV_NEVER (~0ull)
@@ -100,20 +102,33 @@ SHUNT_DEV_INLINE bool shunt_dev_sweep(struct shunt_dev_wait *wait, uint32_t thre
 	return false;
 }
 
+SHUNT_DEV_INLINE void shunt_dev_look_at_board(struct shunt_dev_hub *hub)
+{
+	uint64_t news[2];
+
+	shunt_dev_load_pair(&hub->board->cells_posted, news);
+	shunt_dev_raise(&hub->cells_posted, news[0]);
+	shunt_dev_raise(&hub->has_failure, news[1]);
+}
+
 /* Whether a failure or the deadline ends the wait. */
 SHUNT_DEV_INLINE bool shunt_dev_must_give_up(struct shunt_dev_wait *wait)
 {
 	const struct shunt_device_transfer *t = wait->transfer;
 	struct shunt_dev_hub *hub = wait->hub;
+	uint64_t now = shunt_dev_now_ns(), looked_at = shunt_dev_load(&hub->looked_at);
 
-	wait->may_fail = shunt_dev_load(&hub->failures[hub->ranks + 1]);
+	if (now - looked_at >= SHUNT_DEV_LOOK_NS &&
+	    shunt_dev_replace(&hub->looked_at, looked_at, now))
+		shunt_dev_look_at_board(hub);
+	wait->may_fail = shunt_dev_load(&hub->has_failure);
 	if (wait->rank == SHUNT_DEV_NO_RANK)
 		return false;
 	if (wait->flags & SHUNT_DEV_ASKS_TO_WATCH) {
 		wait->flags &= ~SHUNT_DEV_ASKS_TO_WATCH;
 		shunt_dev_trigger(hub, SHUNT_DEV_TRIGGER_WATCH, 0, wait->rank);
 	}
-	if (!wait->has_timed_out && shunt_dev_now_ns() - wait->since > hub->timeout_ns) {
+	if (!wait->has_timed_out && now - wait->since > hub->timeout_ns) {
 		wait->has_timed_out = true;
 		shunt_dev_trigger(hub, SHUNT_DEV_TRIGGER_TIMEOUT, t ? t->index : hub->nr_transfers,
 				  wait->rank);
@@ -181,19 +196,26 @@ SHUNT_DEV_SLOW bool shunt_dev_next_task(struct shunt_dev_wait *wait, uint32_t th
 
 SHUNT_DEV_SLOW void shunt_dev_end_task(struct shunt_dev_wait *wait, struct shunt_dev_task *task)
 {
-	if (task->sequel == SHUNT_DEV_THEN_SEND_ENVELOPE)
+	if (task->sequel == SHUNT_DEV_THEN_SEND_ENVELOPE) {
+		shunt_dev_fence_system();
 		shunt_dev_send_envelope(task->state, SHUNT_DEV_IN_SLOT, 0);
-	else if (task->sequel == SHUNT_DEV_THEN_COUNT_SENT)
+	} else if (task->sequel == SHUNT_DEV_THEN_COUNT_SENT) {
 		shunt_dev_count_sent(task);
-	else if (task->sequel == SHUNT_DEV_THEN_END_RECEIVE)
+	} else if (task->sequel == SHUNT_DEV_THEN_END_RECEIVE ||
+		   shunt_dev_end_cell(wait->hub, task)) {
 		shunt_dev_end(task->state, (int64_t)task->total);
-	else
-		shunt_dev_end_cell(wait->hub, task);
+	}
 	if (task->state)
 		shunt_dev_leave(task->state);
+}
+
+/* For the leader, after each copy. Returns whether the task has another. */
+SHUNT_DEV_INLINE bool shunt_dev_goes_on(struct shunt_dev_wait *wait, struct shunt_dev_task *task)
+{
 	if (task->copy.length >= SHUNT_DEV_THREAD_BYTES && !(wait->flags & SHUNT_DEV_IS_WIDE) &&
 	    ++wait->tasks == SHUNT_DEV_TASKS_BEFORE_HELP)
 		shunt_dev_trigger(wait->hub, SHUNT_DEV_TRIGGER_HELP, 0, 0);
+	return shunt_dev_extend(task);
 }
 
 /* Does what there is to do until the wait is over. Returns 0, or the failure that ended it. */
@@ -207,14 +229,16 @@ SHUNT_DEV_SLOW int shunt_dev_advance(enum shunt_scope scope, struct shunt_dev_wa
 	for (int i = 0; i < 3; i++)
 		wait->cursors[i] = 0;
 	wait->result = 0;
-	wait->may_fail = wait->polls && !(wait->flags & SHUNT_DEV_OWN_ONLY) &&
-			 shunt_dev_load(&wait->hub->failures[wait->hub->ranks + 1]);
+	wait->may_fail = wait->polls && shunt_dev_load(&wait->hub->has_failure);
 	wait->has_timed_out = false;
 	shunt_dev_copy_nothing(&task.copy);
 	while (shunt_dev_group_share(
 		scope, shunt_dev_leads(scope) &&
 			       shunt_dev_next_task(wait, shunt_dev_group_size(scope), &task))) {
-		shunt_dev_copy_for_leader(scope, &task.copy);
+		do
+			shunt_dev_copy_for_leader(scope, &task.copy);
+		while (shunt_dev_group_share(scope, shunt_dev_leads(scope) &&
+							    shunt_dev_goes_on(wait, &task)));
 		if (shunt_dev_leads(scope))
 			shunt_dev_end_task(wait, &task);
 	}

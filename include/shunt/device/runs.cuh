@@ -13,7 +13,7 @@
 #include <shunt/device/notes.cuh>
 
 struct shunt_dev_run {
-	uint64_t number, ticket, last_outcome;
+	uint64_t number, ticket;
 };
 
 SHUNT_DEV_INLINE struct shunt_dev_tally *shunt_dev_tally_of(const struct shunt_device_transfer *t)
@@ -58,19 +58,18 @@ SHUNT_DEV_INLINE struct shunt_dev_slot *shunt_dev_slot_of(struct shunt_dev_chann
 SHUNT_DEV_INLINE bool shunt_dev_begin(const struct shunt_device_transfer *t,
 				      struct shunt_dev_run *run)
 {
-	uint64_t started, ended;
+	uint64_t started, known;
 
 	run->ticket = 0;
-	run->last_outcome = 0;
-	if (t->flags & SHUNT_DEV_MAPPED) {
+	if (t->flags & SHUNT_DEV_MAPPED)
 		run->ticket = shunt_dev_add(
 			t->flags & SHUNT_DEV_SEND ? &t->ours->sends : &t->ours->receives, 1);
-		run->last_outcome = shunt_dev_load(&t->state->tally.outcome);
-	}
 	started = shunt_dev_load(&shunt_dev_tally_of(t)->started);
-	ended = shunt_dev_load(&shunt_dev_ends_of(t)->ended);
+	/* What the GPU has waited for has ended, which saves asking the host. */
+	known = shunt_dev_count(t, t->flags & SHUNT_DEV_PROXY_ENDS ? &t->state->tally.awaited :
+								     &t->state->tally.ended);
 	run->number = shunt_dev_max(started, t->base) + 1;
-	return shunt_dev_max(ended, t->base) >= started;
+	return known >= started || shunt_dev_load(&shunt_dev_ends_of(t)->ended) >= started;
 }
 
 /* The lowest segment that holds all of the buffer, counted from 1, or 0. */
@@ -127,7 +126,7 @@ SHUNT_DEV_SLOW void shunt_dev_activate(const struct shunt_device_transfer *t, ui
 	state->lock = 0;
 	state->is_offered = 0;
 	state->next = 0;
-	state->end = t->partitions ? 0 : t->length;
+	state->end = 0;
 	state->moved = 0;
 	state->nr_ready = 0;
 	state->scanned = 0;
@@ -136,7 +135,10 @@ SHUNT_DEV_SLOW void shunt_dev_activate(const struct shunt_device_transfer *t, ui
 	if (sends && shunt_dev_needs_offer(t))
 		shunt_dev_set_cue(state, slot->offer.words, lap + 1);
 	else
-		shunt_dev_set_cue(state, sends ? &slot->send_lap : &slot->receive_lap, lap);
+		shunt_dev_set_cue(state,
+				  (sends ? t->ours->send_laps : t->ours->receive_laps) +
+					  ticket % SHUNT_DEV_SLOTS,
+				  lap);
 	/* Before the run can end, which clears the bit. */
 	shunt_dev_or(&t->hub->active[sends][t->index / 64], 1ull << t->index % 64);
 	shunt_dev_raise(&t->hub->nr_active_words[sends], t->index / 64 + 1);
@@ -195,10 +197,9 @@ SHUNT_DEV_INLINE bool shunt_dev_enter(struct shunt_dev_state *state)
 	return true;
 }
 
+/* The caller has fenced what it wrote, which pairs with the fence in shunt_dev_end(). */
 SHUNT_DEV_INLINE void shunt_dev_leave(struct shunt_dev_state *state)
 {
-	/* Pairs with the fence in shunt_dev_seal(). */
-	shunt_dev_fence();
 	shunt_dev_add(&state->users, ~0ull);
 }
 
@@ -213,7 +214,6 @@ SHUNT_DEV_INLINE bool shunt_dev_seal(struct shunt_dev_state *state)
 		shunt_dev_relax();
 		users = shunt_dev_load(&state->users);
 	}
-	shunt_dev_fence();
 	return true;
 }
 
@@ -222,8 +222,8 @@ SHUNT_DEV_INLINE void shunt_dev_release_slot(const struct shunt_device_transfer 
 {
 	uint64_t next = shunt_dev_stamped(shunt_dev_lap(ticket) + 1, 0);
 
-	shunt_dev_store(&shunt_dev_slot_of(t->ours, ticket)->receive_lap, next);
-	shunt_dev_store(&shunt_dev_slot_of(t->theirs, ticket)->send_lap, next);
+	shunt_dev_store(&t->ours->receive_laps[ticket % SHUNT_DEV_SLOTS], next);
+	shunt_dev_store(&t->theirs->send_laps[ticket % SHUNT_DEV_SLOTS], next);
 }
 
 /* Ends an active run, unless another user does. Either way the caller has still to leave. */
@@ -237,42 +237,21 @@ SHUNT_DEV_SLOW void shunt_dev_end(struct shunt_dev_state *state, int64_t outcome
 
 	if (!shunt_dev_seal(state))
 		return;
+	shunt_dev_and(&hub->active[flags & SHUNT_DEV_SEND][index / 64], ~(1ull << index % 64));
+	if (flags & SHUNT_DEV_PROXY_ENDS)
+		shunt_dev_store(&mirror->outcome, outcome);
+	/* Pairs with shunt_dev_acquire_end(), the host's acquire, and the sender's fence. */
+	shunt_dev_fence_system();
 	if (!(flags & SHUNT_DEV_SEND) && (outcome >= 0 || outcome == -EMSGSIZE))
 		shunt_dev_release_slot(t, state->ticket);
-	shunt_dev_and(&hub->active[flags & SHUNT_DEV_SEND][index / 64], ~(1ull << index % 64));
-	shunt_dev_store(&state->tally.outcome, outcome);
-	shunt_dev_store(&mirror->outcome, outcome);
-	/* Pairs with shunt_dev_acquire_end(), and with the host's acquire of `ended`. */
-	shunt_dev_fence_system();
-	if (flags & SHUNT_DEV_PROXY_ENDS) {
-		shunt_dev_store(&state->tally.ended, number);
-		shunt_dev_trigger(hub, SHUNT_DEV_TRIGGER_END, index, 0);
-		return;
-	}
-	shunt_dev_store(&mirror->ended, number);
-	/* The next run must not write the mirror before we have. */
-	shunt_dev_fence();
-	shunt_dev_store(&state->tally.ended, number);
-}
-
-/* Ends a run that was never active, and so was seen by nobody else. */
-SHUNT_DEV_INLINE void shunt_dev_end_at_once(const struct shunt_device_transfer *t,
-					    const struct shunt_dev_run *run, uint64_t length)
-{
-	struct shunt_dev_tally *mirror = &t->record->tally, *tally = &t->state->tally;
-	bool receives = !(t->flags & SHUNT_DEV_SEND);
-
-	/* A system fence is a trip to the host, so a run like the last goes without. */
-	if (length != run->last_outcome || run->number == t->base + 1 ||
-	    (receives && t->flags & SHUNT_DEV_HOST_READS)) {
-		shunt_dev_store(&tally->outcome, length);
-		shunt_dev_store(&mirror->outcome, length);
-		shunt_dev_fence_system();
-	} else if (receives) {
+	if (!(flags & SHUNT_DEV_PROXY_ENDS)) {
+		shunt_dev_store_pair(&mirror->ended, number, outcome);
+		/* The next run must not write the mirror before we have. */
 		shunt_dev_fence();
 	}
-	shunt_dev_store_pair(&mirror->started, run->number, run->number);
-	shunt_dev_store_pair(&tally->started, run->number, run->number);
+	shunt_dev_store_pair(&state->tally.ended, number, outcome);
+	if (flags & SHUNT_DEV_PROXY_ENDS)
+		shunt_dev_trigger(hub, SHUNT_DEV_TRIGGER_END, index, 0);
 }
 
 #endif

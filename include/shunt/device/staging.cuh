@@ -20,17 +20,22 @@ SHUNT_DEV_INLINE bool shunt_dev_unpacks(const struct shunt_device_transfer *t)
 	return (t->flags & (SHUNT_DEV_STAGED | SHUNT_DEV_SEND)) == SHUNT_DEV_STAGED;
 }
 
-/* The bytes that the last run to end has left in the staging memory, if nobody has taken them. */
-SHUNT_DEV_INLINE uint64_t shunt_dev_left_to_unpack(const struct shunt_device_transfer *t,
-						   uint64_t *number)
+SHUNT_DEV_INLINE bool shunt_dev_is_unpacked(const struct shunt_device_transfer *t, uint64_t number)
 {
-	const struct shunt_dev_tally *tally = &t->record->tally;
-	uint64_t ended = shunt_dev_load(&tally->ended), unpacked = shunt_dev_load(&tally->unpacked);
-	int64_t outcome = (int64_t)shunt_dev_load(&tally->outcome);
+	return shunt_dev_count(t, &t->state->tally.unpacked) >= number;
+}
 
-	*number = ended;
-	if (shunt_dev_max(unpacked, t->base) >= ended)
-		return 0;
+/* After a fence. */
+SHUNT_DEV_INLINE void shunt_dev_note_unpacked(const struct shunt_device_transfer *t,
+					      uint64_t number)
+{
+	shunt_dev_store(&t->state->tally.unpacked, number);
+	shunt_dev_store(&t->record->tally.unpacked, number);
+}
+
+/* The bytes that a run has left in the staging memory. */
+SHUNT_DEV_INLINE uint64_t shunt_dev_received(const struct shunt_device_transfer *t, int64_t outcome)
+{
 	if (outcome == -EMSGSIZE && !t->partitions)
 		return t->length;
 	return outcome < 0 ? 0 : shunt_dev_min(outcome, t->length);
@@ -94,29 +99,40 @@ SHUNT_DEV_SLOW bool shunt_dev_take_partition(enum shunt_scope scope,
 	return true;
 }
 
-/* One of `shares` groups' part in unpacking a staged receive that has ended. */
-SHUNT_DEV_SLOW void shunt_dev_unpack(enum shunt_scope scope, const struct shunt_device_transfer *t,
-				     uint32_t share, uint32_t shares)
+/* For the leader of a wait, before the run ends: whether unpacking it falls to the wait. */
+SHUNT_DEV_INLINE bool shunt_dev_will_unpack(const struct shunt_device_transfer *t, uint64_t number)
 {
-	uint64_t length = 0, number = 0, bytes, offset;
-	bool is_partly_done = false;
+	return shunt_dev_unpacks(t) && !shunt_dev_is_unpacked(t, number) &&
+	       shunt_dev_claim_unpacking(t, number, false);
+}
 
-	if (shunt_dev_leads(scope)) {
-		length = shunt_dev_left_to_unpack(t, &number);
-		is_partly_done =
-			t->partitions && shunt_dev_load(&t->record->partly_unpacked) == number;
-		if (length && !is_partly_done && !shunt_dev_claim_unpacking(t, number, false)) {
-			/* Another group is at it now, and waits for nothing. */
-			while (shunt_dev_load(&t->record->tally.unpacked) < number)
-				shunt_dev_relax();
-			shunt_dev_fence_system();
-			length = 0;
-		}
+/* For the same, once it has ended. */
+SHUNT_DEV_INLINE void shunt_dev_plan_unpacking(const struct shunt_device_transfer *t,
+					       uint64_t number, int64_t outcome, bool is_ours,
+					       struct shunt_dev_unpacking *plan)
+{
+	if (is_ours) {
+		plan->length = shunt_dev_received(t, outcome);
+		if (t->partitions && shunt_dev_load(&t->record->partly_unpacked) == number)
+			plan->partly = number;
+	} else if (shunt_dev_unpacks(t)) {
+		/* Another group may be at it now, for the host; that waits for nothing. */
+		while (!shunt_dev_is_unpacked(t, number))
+			shunt_dev_relax();
+		shunt_dev_fence();
 	}
-	length = shunt_dev_group_share(scope, length);
-	if (t->partitions && length && shunt_dev_group_share(scope, is_partly_done)) {
+}
+
+/* One of `shares` groups' part in carrying out the leader's plan. */
+SHUNT_DEV_SLOW void shunt_dev_unpack(enum shunt_scope scope, const struct shunt_device_transfer *t,
+				     struct shunt_dev_unpacking plan, uint32_t share,
+				     uint32_t shares)
+{
+	uint64_t length = shunt_dev_group_share(scope, plan.length), bytes, offset;
+
+	if (t->partitions && length && shunt_dev_group_share(scope, plan.partly)) {
 		for (uint32_t i = share; i < t->partitions; i += shares)
-			while (!shunt_dev_take_partition(scope, t, i, number))
+			while (!shunt_dev_take_partition(scope, t, i, plan.partly))
 				shunt_dev_relax();
 		return;
 	}
