@@ -79,7 +79,10 @@ struct cuda_properties {
 	int handle_types;
 	struct cuda_location location;
 	void *windows_only;
-	uint8_t flags[8];
+	uint8_t compression;
+	/* Without it, no NIC can register the chunk. */
+	uint8_t for_rdma;
+	uint8_t other_flags[6];
 };
 
 struct cuda_access {

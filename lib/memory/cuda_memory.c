@@ -135,7 +135,13 @@ static int create_chunk(int gpu, size_t *length, void **address)
 	rounded = align_up(*length, unit);
 	if (rounded < *length)
 		return CUDA_OUT_OF_MEMORY;
-	result = cuda.cuMemCreate(&chunk, rounded, &properties, 0);
+	/* A GPU without GPUDirect RDMA refuses to be asked for it. */
+	for (int for_rdma = 1; for_rdma >= 0; for_rdma--) {
+		properties.for_rdma = for_rdma;
+		result = cuda.cuMemCreate(&chunk, rounded, &properties, 0);
+		if (!result || result == CUDA_OUT_OF_MEMORY)
+			break;
+	}
 	if (!result)
 		result = map_chunk(chunk, rounded, gpu, address);
 	if (!result)

@@ -56,6 +56,8 @@ struct cuda_double_controls {
 	void (*fault)(void);
 	/* Makes streams unable to store to memory, as on some virtual GPUs. */
 	void (*refuse_stores)(void);
+	/* From now on no GPU flushes a NIC's writes, or makes a chunk for RDMA. */
+	void (*refuse_rdma)(void);
 	/* Counts: all copies given to streams, those by a kernel, and imports of memory. */
 	unsigned int (*copies)(void);
 	unsigned int (*launches)(void);

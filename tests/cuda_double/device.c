@@ -19,6 +19,7 @@ static bool initialised, inherited, is_mps_set, is_under_mps;
 static struct context contexts[GPU_COUNT];
 static int visible_count;
 static unsigned int flush_count;
+bool lacks_rdma;
 
 static __thread struct context *stack[STACK_DEPTH];
 static __thread int depth, capture_mode;
@@ -171,7 +172,7 @@ int cuDeviceGetAttribute(int *value, int which, int gpu)
 	if (which == CUDA_DEVICE_WRITE_ORDERING)
 		*value = contexts[gpu].physical == GPU_COUNT - 1 ? CUDA_ORDERED_FOR_OWNER : 0;
 	else if (which == CUDA_DEVICE_FLUSH_WAYS)
-		*value = CUDA_FLUSH_BY_HOST;
+		*value = READ_ONCE(lacks_rdma) ? 0 : CUDA_FLUSH_BY_HOST;
 	else if (which == CUDA_DEVICE_UNDER_MPS)
 		*value = under_mps();
 	else if (which == CUDA_DEVICE_PROCESSORS)
@@ -308,10 +309,16 @@ static unsigned int count_flushes(void)
 	return READ_ONCE(flush_count);
 }
 
+static void refuse_rdma(void)
+{
+	WRITE_ONCE(lacks_rdma, true);
+}
+
 EXPORTED const struct cuda_double_controls cuda_double_controls = {
 	.pause = streams_pause,
 	.fault = streams_fault,
 	.refuse_stores = work_refuse_stores,
+	.refuse_rdma = refuse_rdma,
 	.copies = work_copies,
 	.launches = work_launches,
 	.imports = count_imports,

@@ -46,7 +46,7 @@ struct backing {
 	int fd;
 	int physical;
 	int references;
-	bool exportable;
+	bool exportable, refuses_rdma;
 	size_t length;
 	char *bytes;
 };
@@ -76,6 +76,7 @@ extern pthread_mutex_t driver_lock;
 /* Once set, every call that needs a context returns it. */
 extern int driver_fault;
 extern unsigned int import_count;
+extern bool lacks_rdma;
 /* Both by rising address. Chunks are in `ranges`, and lie inside reservations. */
 extern struct list_head ranges, reservations;
 

@@ -131,10 +131,13 @@ int cuMemCreate(uint64_t *chunk, size_t length, const struct cuda_properties *pr
 	owner = context_of_ordinal(properties->location.gpu);
 	if (!owner || !length || length % CHUNK_UNIT)
 		return CUDA_INVALID_VALUE;
+	if (properties->for_rdma && READ_ONCE(lacks_rdma))
+		return CUDA_INVALID_DEVICE;
 	backing = backing_create(owner->physical, length);
 	if (!backing)
 		return CUDA_OUT_OF_MEMORY;
 	backing->exportable = properties->handle_types & CUDA_HANDLE_DESCRIPTOR;
+	backing->refuses_rdma = !properties->for_rdma;
 	*chunk = (uintptr_t)backing;
 	return 0;
 }
@@ -257,7 +260,8 @@ static int list_pages(int fd, uint64_t at, size_t length)
 
 		if (!range)
 			return CUDA_INVALID_VALUE;
-		if (range->kind != RANGE_PLAIN && range->kind != RANGE_CHUNK)
+		if ((range->kind != RANGE_PLAIN && range->kind != RANGE_CHUNK) ||
+		    range->backing->refuses_rdma)
 			return CUDA_NOT_SUPPORTED;
 		pages.start = range->backing->bytes + (at - range->at);
 		pages.length =
@@ -269,7 +273,7 @@ static int list_pages(int fd, uint64_t at, size_t length)
 	return 0;
 }
 
-/* Pools give no dma-buf. */
+/* Pools give no dma-buf, nor do chunks that were not made for RDMA. */
 int cuMemGetHandleForAddressRange(void *fd, uint64_t at, size_t length, int type, uint64_t flags)
 {
 	int made, result;

@@ -60,4 +60,5 @@ CUDA_TEST_FUNCTIONS(CHECK_FUNCTION)
 CHECK_FIELD(cuda_location, gpu, CUmemLocation, id);
 CHECK_FIELD(cuda_properties, handle_types, CUmemAllocationProp, requestedHandleTypes);
 CHECK_FIELD(cuda_properties, location, CUmemAllocationProp, location);
+CHECK_FIELD(cuda_properties, for_rdma, CUmemAllocationProp, allocFlags.gpuDirectRDMACapable);
 CHECK_FIELD(cuda_access, flags, CUmemAccessDesc, flags);

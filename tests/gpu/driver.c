@@ -75,7 +75,11 @@ static void map_chunk(const struct buffer *buffer, size_t index)
 	uint64_t chunk, at = (uintptr_t)buffer->at + index * CHUNK_BYTES;
 
 	properties.handle_types = buffer->kind == BUFFER_VMM ? CUDA_HANDLE_DESCRIPTOR : 0;
-	require(!cu.cuMemCreate(&chunk, CHUNK_BYTES, &properties, 0));
+	properties.for_rdma = true;
+	if (cu.cuMemCreate(&chunk, CHUNK_BYTES, &properties, 0)) {
+		properties.for_rdma = false;
+		require(!cu.cuMemCreate(&chunk, CHUNK_BYTES, &properties, 0));
+	}
 	require(!cu.cuMemMap(at, CHUNK_BYTES, 0, chunk, 0) && !cu.cuMemRelease(chunk));
 	require(!cu.cuMemSetAccess(at, CHUNK_BYTES, &access, 1));
 }
