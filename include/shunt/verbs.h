@@ -86,7 +86,7 @@ SHUNT_API int shunt_mr_deregister(struct shunt_mr *mr);
 /*
  * Call it once work has completed into GPU memory, before letting the GPU read that. It does
  * nothing without SHUNT_CAP_GPU_FLUSH, for other memory, or for a GPU that orders a NIC's writes
- * itself.
+ * itself. -EOPNOTSUPP says that the GPU has no flush: only work launched from now on sees the data.
  */
 SHUNT_API int shunt_mr_flush(struct shunt_mr *mr);
 

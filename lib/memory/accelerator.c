@@ -179,6 +179,11 @@ int memory_dmabuf(const struct memory_place *place, const void *address, size_t 
 	return fd;
 }
 
+int memory_check_flushable(const struct memory_place *place)
+{
+	return place->kind == SHUNT_MEMORY_DEVICE ? accelerator->check_flushable(place->gpu) : 0;
+}
+
 int memory_flush_writes(const struct memory_place *place)
 {
 	return place->kind == SHUNT_MEMORY_DEVICE ? accelerator->flush_writes(place) : 0;

@@ -80,7 +80,8 @@ struct accelerator {
 		     int *fd);
 	/* For whole pages. Returns a descriptor that is the caller's. */
 	int (*dmabuf)(void *context, uintptr_t start, size_t length);
-	/* As memory_flush_writes(), for device memory. */
+	/* As their namesakes in memory.h, for device memory. */
+	int (*check_flushable)(int gpu);
 	int (*flush_writes)(const struct memory_place *place);
 	int (*map)(const struct memory_handle *handle, int fd, const struct memory_place *user,
 		   void **address);

@@ -56,6 +56,7 @@ int cuda_alloc(const struct memory_place *place, size_t *length, void **address)
 void cuda_free(const struct memory_place *place, void *address, size_t length);
 int cuda_share(const struct gpu_allocation *allocation, struct memory_handle *handle, int *fd);
 int cuda_dmabuf(void *context, uintptr_t start, size_t length);
+int cuda_check_flushable(int gpu);
 int cuda_flush_writes(const struct memory_place *place);
 int cuda_map(const struct memory_handle *handle, int fd, const struct memory_place *user,
 	     void **address);

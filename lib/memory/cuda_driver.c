@@ -131,6 +131,7 @@ static const struct accelerator cuda_accelerator = {
 	.free = cuda_free,
 	.share = cuda_share,
 	.dmabuf = cuda_dmabuf,
+	.check_flushable = cuda_check_flushable,
 	.flush_writes = cuda_flush_writes,
 	.map = cuda_map,
 	.unmap = cuda_unmap,

@@ -7,41 +7,52 @@
 enum need {
 	NOT_ASKED,
 	NEEDS_NOTHING,
-	NEEDS_FLUSH
+	NEEDS_FLUSH,
+	LACKS_FLUSH
 };
 
-static int ask(int gpu, uint8_t *need)
+/* A driver that does not know the questions has no flush either. */
+static enum need ask(int gpu)
 {
-	int ordering = 0, ways = 0;
-	int result = cuda.cuDeviceGetAttribute(&ordering, CUDA_DEVICE_WRITE_ORDERING, gpu) ?:
-			     cuda.cuDeviceGetAttribute(&ways, CUDA_DEVICE_FLUSH_WAYS, gpu);
+	int ordering, ways;
 
-	if (result)
-		return result;
-	*need = ordering < CUDA_ORDERED_FOR_OWNER && ways & CUDA_FLUSH_BY_HOST ? NEEDS_FLUSH :
-										 NEEDS_NOTHING;
-	if (ordering < CUDA_ORDERED_FOR_OWNER && *need == NEEDS_NOTHING)
-		log_warn(
-			"GPU %d neither orders a NIC's writes nor lets them be flushed, so a kernel that is already running may not see received data",
-			gpu);
-	return 0;
+	if (cuda.cuDeviceGetAttribute(&ordering, CUDA_DEVICE_WRITE_ORDERING, gpu))
+		return LACKS_FLUSH;
+	if (ordering >= CUDA_ORDERED_FOR_OWNER)
+		return NEEDS_NOTHING;
+	if (cuda.cuDeviceGetAttribute(&ways, CUDA_DEVICE_FLUSH_WAYS, gpu))
+		return LACKS_FLUSH;
+	return ways & CUDA_FLUSH_BY_HOST ? NEEDS_FLUSH : LACKS_FLUSH;
+}
+
+static enum need need_of(int gpu)
+{
+	static uint8_t needs[REMEMBERED_GPUS];
+
+	if (gpu >= REMEMBERED_GPUS)
+		return ask(gpu);
+	if (READ_ONCE(needs[gpu]) == NOT_ASKED)
+		WRITE_ONCE(needs[gpu], ask(gpu));
+	return READ_ONCE(needs[gpu]);
+}
+
+int cuda_check_flushable(int gpu)
+{
+	if (need_of(gpu) != LACKS_FLUSH)
+		return 0;
+	return fail(
+		-EOPNOTSUPP,
+		"GPU %d neither orders a NIC's writes nor lets them be flushed, so a running kernel might not see them",
+		gpu);
 }
 
 int cuda_flush_writes(const struct memory_place *place)
 {
-	static uint8_t needs[REMEMBERED_GPUS];
-	bool remembers = place->gpu < REMEMBERED_GPUS;
-	uint8_t need = remembers ? READ_ONCE(needs[place->gpu]) : NOT_ASKED;
-	int result = 0;
+	int result;
 
-	if (need == NOT_ASKED) {
-		result = ask(place->gpu, &need);
-		if (remembers)
-			WRITE_ONCE(needs[place->gpu], need);
-	}
-	if (need == NEEDS_FLUSH)
-		result = cuda_in(place->context,
-				 cuda.cuFlushGPUDirectRDMAWrites(CUDA_FLUSH_CURRENT_CONTEXT,
-								 CUDA_FLUSH_TO_OWNER));
+	if (need_of(place->gpu) != NEEDS_FLUSH)
+		return cuda_check_flushable(place->gpu);
+	result = cuda_in(place->context, cuda.cuFlushGPUDirectRDMAWrites(CUDA_FLUSH_CURRENT_CONTEXT,
+									 CUDA_FLUSH_TO_OWNER));
 	return cuda_check(result, "cannot flush a NIC's writes to GPU %d", place->gpu);
 }

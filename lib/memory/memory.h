@@ -95,6 +95,8 @@ int memory_dmabuf(const struct memory_place *place, const void *address, size_t 
  * running. Does nothing for other kinds of memory, or for a GPU that orders such writes itself.
  */
 int memory_flush_writes(const struct memory_place *place);
+/* -EOPNOTSUPP, as the flush would give, for a GPU that needs one and has none. */
+int memory_check_flushable(const struct memory_place *place);
 
 /* What a peer needs, beside a descriptor, to map a region. It travels as bytes. */
 struct memory_handle {

@@ -271,16 +271,23 @@ void registry_sweep(struct shunt_context *context)
 	pthread_mutex_unlock(&registry->lock);
 }
 
-/* Without one, the plug-in may have another way. */
-static void offer_dmabuf(struct shunt_hca_mr_attr *attr)
+/* Refuses memory whose GPU could not be made to see what arrives, so that it is staged. */
+static int prepare_gpu_memory(const struct device *device, struct shunt_hca_mr_attr *attr)
 {
 	struct memory_place place;
-	int fd = memory_classify(attr->address, attr->length, &place);
+	int fd, error = memory_classify(attr->address, attr->length, &place);
 
-	if (!fd && place.kind != SHUNT_MEMORY_DEVICE)
-		return;
-	fd = fd ?: memory_dmabuf(&place, attr->address, attr->length, &attr->offset);
-	attr->fd = fd < 0 ? -1 : fd;
+	if (!error && device->caps & SHUNT_CAP_GPU_FLUSH)
+		error = memory_check_flushable(&place);
+	if (error || place.kind != SHUNT_MEMORY_DEVICE)
+		return error;
+	/* Without a dma-buf, the plug-in may have another way. */
+	fd = memory_dmabuf(&place, attr->address, attr->length, &attr->offset);
+	if (fd >= 0)
+		attr->fd = fd;
+	else
+		log_info("registering %p: %s", attr->address, shunt_last_error());
+	return 0;
 }
 
 static int register_once(const struct device *device, const struct buffer *buffer,
@@ -294,10 +301,10 @@ static int register_once(const struct device *device, const struct buffer *buffe
 		.fd = -1,
 	};
 	struct shunt_hca_mr *mr;
-	int error;
+	int error = buffer->kind == SHUNT_MEMORY_DEVICE ? prepare_gpu_memory(device, &attr) : 0;
 
-	if (buffer->kind == SHUNT_MEMORY_DEVICE)
-		offer_dmabuf(&attr);
+	if (error)
+		return error;
 	error = device->plugin->mr_register(device->pd, &attr, &mr);
 	fd_close(attr.fd);
 	if (!error)

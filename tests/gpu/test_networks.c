@@ -209,6 +209,31 @@ static void what_a_nic_has_read_into_a_gpu_is_flushed(int rank, int socket)
 	end_leave(&end);
 }
 
+static void a_gpu_that_cannot_be_flushed_is_staged(int rank, int socket)
+{
+	const struct fakenic_controls *nic = fakenic_choose();
+	struct end end = end_join_on_gpu(rank, socket, 0);
+	struct shunt_registration *registration;
+	struct buffer buffer;
+
+	if (rank)
+		controls->refuse_rdma();
+	buffer = buffer_create(end.context, BUFFER_SHUNT_DEVICE, MIB);
+	require(transfer(&end, &buffer, 0, MIB) == SHUNT_PROTOCOL_HOST_STAGED);
+	if (rank) {
+		require(strstr(path_of(&end, &buffer).why, "nor lets them be flushed"));
+		require_error(shunt_register(end.context, buffer.at, MIB, NULL, &registration),
+			      -EOPNOTSUPP, "nor lets them be flushed");
+		require(!nic->gpu_registrations && !controls->flushes());
+	}
+	buffer_destroy(&buffer);
+	/* The third orders a NIC's writes itself. */
+	gpu_select(2);
+	buffer = buffer_create(NULL, BUFFER_CUDA_MALLOC, MIB);
+	require(transfer(&end, &buffer, 0, MIB) == SHUNT_PROTOCOL_READ);
+	end_leave(&end);
+}
+
 static void both_rails_carry_what_is_read_and_what_is_staged(int rank, int socket)
 {
 	struct fakenic_controls *nic = fakenic_choose();
@@ -249,6 +274,7 @@ int main(int argc, char **argv)
 		GPU_TEST(full_window_evicts_and_then_stages, TEST_PAIR | TEST_DOUBLE_ONLY),
 		GPU_TEST(users_registration_serves_every_part, TEST_PAIR | TEST_DOUBLE_ONLY),
 		GPU_TEST(what_a_nic_has_read_into_a_gpu_is_flushed, TEST_PAIR | TEST_DOUBLE_ONLY),
+		GPU_TEST(a_gpu_that_cannot_be_flushed_is_staged, TEST_PAIR | TEST_DOUBLE_ONLY),
 		GPU_TEST(both_rails_carry_what_is_read_and_what_is_staged,
 			 TEST_PAIR | TEST_DOUBLE_ONLY),
 	};

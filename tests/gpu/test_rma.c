@@ -145,6 +145,19 @@ static void a_get_by_a_nic_is_flushed_once(int rank, int socket)
 	end_leave(&end);
 }
 
+static void a_gpu_that_cannot_be_flushed_is_staged(int rank, int socket)
+{
+	struct end end = end_join_on_gpu(rank, socket, 0);
+	struct side side;
+
+	controls->refuse_rdma();
+	side = side_open(&end, BUFFER_CUDA_MALLOC, BUFFER_CUDA_MALLOC, 4 * KIB);
+	require(rank || info_of(&side).protocol != SHUNT_PROTOCOL_DIRECT);
+	put_then_get(&side, 8, KIB);
+	side_close(&side);
+	end_leave(&end);
+}
+
 static void a_mapped_window_needs_nothing_of_its_target(int rank, int socket)
 {
 	struct end end = end_join_on_gpu(rank, socket, SHUNT_CONTEXT_STRICT);
@@ -408,6 +421,7 @@ int main(int argc, char **argv)
 	static const struct gpu_test tests[] = {
 		GPU_TEST(every_kind_reaches_every_window, TEST_PAIR),
 		GPU_TEST(a_get_by_a_nic_is_flushed_once, TEST_PAIR | TEST_DOUBLE_ONLY),
+		GPU_TEST(a_gpu_that_cannot_be_flushed_is_staged, TEST_PAIR | TEST_DOUBLE_ONLY),
 		GPU_TEST(atomics_change_a_word_on_the_gpu, TEST_PAIR),
 		GPU_TEST(a_signal_follows_gpu_data, TEST_PAIR),
 		GPU_TEST(a_put_waits_for_its_stream, TEST_PAIR),

@@ -175,6 +175,23 @@ static void the_limit_on_locked_memory_is_named(void **state)
 	assert_ok(setrlimit(RLIMIT_MEMLOCK, &before));
 }
 
+/* The double's GPUs stay so, and this is the first that the second is asked. */
+static void a_flush_that_cannot_be_made_is_an_error(void **state)
+{
+	struct buffer buffer;
+	struct shunt_mr *mr;
+
+	open_nic();
+	controls->refuse_rdma();
+	gpu_select(1);
+	buffer = buffer_create(NULL, BUFFER_CUDA_MALLOC, CHUNK_BYTES);
+	assert_ok(shunt_mr_register(nic.pd, buffer.at, LENGTH, SHUNT_ACCESS_LOCAL_WRITE, &mr));
+	assert_result(shunt_mr_flush(mr), -EOPNOTSUPP);
+	assert_error_names("GPU 1 neither orders");
+	assert_ok(shunt_mr_deregister(mr));
+	buffer_destroy(&buffer);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -186,6 +203,7 @@ int main(int argc, char **argv)
 		mock_test(only_a_gpu_that_needs_it_is_flushed),
 		mock_test(gpu_memory_is_not_copied_inline),
 		mock_test(the_limit_on_locked_memory_is_named),
+		mock_test(a_flush_that_cannot_be_made_is_an_error),
 	};
 
 	require(driver_load());
