@@ -124,19 +124,27 @@ static void check_put_and_get(struct end *end)
 	buffer_destroy(&buffer);
 }
 
-static void transfers_go_straight_between_gpus(int rank, int socket)
+static void check_transfers(int rank, int socket, bool as_peer_memory)
 {
 	struct end end = end_join_on_gpu(rank, socket, 0);
 
-	for (int peer_memory = 0; peer_memory < 2; peer_memory++) {
-		nic->wants_peer_memory = peer_memory;
-		check_messages(&end, BUFFER_CUDA_MALLOC, 1000);
-		for (int kind = 0; kind <= BUFFER_VMM_PRIVATE; kind++)
-			check_messages(&end, kind, CHUNK_BYTES + 64 * KIB);
-		check_put_and_get(&end);
-		check(!stats_of(&end).staged_transfers && !copies_by_the_library());
-	}
+	nic->wants_peer_memory = as_peer_memory;
+	check_put_and_get(&end);
+	for (int kind = 0; kind <= BUFFER_VMM_PRIVATE; kind++)
+		check_messages(&end, kind, CHUNK_BYTES + 64 * KIB);
+	check_messages(&end, BUFFER_CUDA_MALLOC, 1000);
+	check(!stats_of(&end).staged_transfers && !copies_by_the_library());
 	end_leave(&end);
+}
+
+static void transfers_go_straight_between_dmabufs(int rank, int socket)
+{
+	check_transfers(rank, socket, false);
+}
+
+static void transfers_go_straight_between_peer_memory(int rank, int socket)
+{
+	check_transfers(rank, socket, true);
 }
 
 /* A QP that is connected to itself, and slots of GPU memory that start at an odd place. */
@@ -280,7 +288,8 @@ int main(int argc, char **argv)
 {
 	static const struct gpu_test tests[] = {
 		GPU_TEST(verbs_reach_a_gpu_whose_streams_stand_still, 0),
-		GPU_TEST(transfers_go_straight_between_gpus, TEST_PAIR),
+		GPU_TEST(transfers_go_straight_between_dmabufs, TEST_PAIR),
+		GPU_TEST(transfers_go_straight_between_peer_memory, TEST_PAIR),
 	};
 
 	nic = connectx();
