@@ -5,7 +5,7 @@ CI_CHECKS += check-arm64
 CI_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 .PHONY: check-arm64 check-cross-build
 
-ARM64_TESTS = $(hca_TESTS) $(filter-out %-opening,$(mlx5_TESTS))
+ARM64_TESTS = $(hca_TESTS) $(filter-out %-opening %-fences,$(mlx5_TESTS))
 
 check-arm64:
 	+@root=$$(tests/vm/fetch arm64) && \

@@ -9,7 +9,11 @@
 
 #include "util/compiler.h"
 
-/* The NIC is in arm64's outer shareable domain, which the fences of C11 do not reach. */
+/*
+ * x86-64 lets nothing overtake a load of ordinary memory, so the lfence that libmlx5 has after a
+ * CQE's owner byte is not needed. The NIC is in arm64's outer shareable domain, which the fences
+ * of C11 do not reach.
+ */
 #if defined(__x86_64__)
 #define ORDER_STORES ""
 #define ORDER_AFTER_LOADS ""
