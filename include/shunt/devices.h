@@ -37,6 +37,8 @@ extern "C" {
 #define SHUNT_CAP_ASYNC_WRITE (1ull << 11)
 /* A completion may overtake its data on the way to a GPU: see shunt_mr_flush(). */
 #define SHUNT_CAP_GPU_FLUSH (1ull << 12)
+/* Opening tests it. If that fails, the open device may name another `plugin` than the list does. */
+#define SHUNT_CAP_SELF_TEST (1ull << 13)
 
 struct shunt_net_settings;
 

@@ -417,6 +417,9 @@ struct shunt_plugin {
 
 	uint32_t flags;
 	uint32_t reserved;
+
+	/* Optional. The plug-in whose data path an open device has fallen back to, or NULL. */
+	const char *(*fallback)(struct shunt_hca *hca);
 };
 
 SHUNT_API extern const struct shunt_plugin shunt_plugin;

@@ -106,6 +106,7 @@ static int open_devices(struct shunt_context *context)
 			log_info("the transport leaves out %s: %s", info->name, shunt_last_error());
 			note_reason(reasons, info->name, shunt_last_error());
 		} else {
+			device_list_note_fallback(context->list, i, device.plugin, device.hca);
 			context->devices[context->nr_devices++] = device;
 		}
 	}

@@ -45,6 +45,8 @@ static int open_listed(struct shunt_device_list *list, const char *name, uint32_
 		return error;
 	}
 	device->plugin = plugin->work ? plugin : &soft_verbs;
+	device->shown = *device->info;
+	device_info_note_fallback(&device->shown, device->plugin, device->hca);
 	device->work = *device->plugin->work;
 	device->generation = fork_generation;
 	device->has_lock = !(flags & SHUNT_DEVICE_NO_LOCK);
@@ -102,7 +104,7 @@ int shunt_device_close(struct shunt_device *device)
 
 const struct shunt_device_info *shunt_device_query(const struct shunt_device *device)
 {
-	return device ? device->info : NULL;
+	return device ? &device->shown : NULL;
 }
 
 int device_fit(const struct shunt_device *device, const char *field, uint32_t *value,

@@ -381,6 +381,21 @@ const struct shunt_plugin *device_list_plugin(const struct shunt_device_list *li
 	return list->devices[index].plugin;
 }
 
+void device_info_note_fallback(struct shunt_device_info *info, const struct shunt_plugin *plugin,
+			       struct shunt_hca *hca)
+{
+	const char *name = plugin->fallback ? plugin->fallback(hca) : NULL;
+
+	if (name)
+		snprintf(info->plugin, sizeof(info->plugin), "%s", name);
+}
+
+void device_list_note_fallback(struct shunt_device_list *list, int index,
+			       const struct shunt_plugin *plugin, struct shunt_hca *hca)
+{
+	device_info_note_fallback(&list->devices[index].info, plugin, hca);
+}
+
 int shunt_device_list_skipped(const struct shunt_device_list *list, int index, const char **plugin,
 			      const char **why)
 {

@@ -8,6 +8,13 @@
 /* The plug-in behind shunt_device_list_get(list, index). It stays loaded while the list lives. */
 const struct shunt_plugin *device_list_plugin(const struct shunt_device_list *list, int index);
 
+/* Makes `info` name the plug-in that the open device has fallen back to, if it has. */
+void device_info_note_fallback(struct shunt_device_info *info, const struct shunt_plugin *plugin,
+			       struct shunt_hca *hca);
+/* Likewise in a list that nobody else has. */
+void device_list_note_fallback(struct shunt_device_list *list, int index,
+			       const struct shunt_plugin *plugin, struct shunt_hca *hca);
+
 const struct shunt_net_settings *device_list_settings(const struct shunt_device_list *list);
 
 /* Keeps the list alive until one more shunt_device_list_destroy(). */

@@ -22,6 +22,8 @@ struct shunt_device {
 	unsigned int users;
 	struct shunt_device_list *list;
 	const struct shunt_device_info *info;
+	/* For the user: `info`, but with the plug-in that really drives it. */
+	struct shunt_device_info shown;
 };
 
 struct shunt_pd {

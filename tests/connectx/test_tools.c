@@ -12,6 +12,7 @@
 
 #define STOCK "/usr/bin/ibv_rc_pingpong"
 #define ON_ROCE "CONNECTX_LINK=ethernet "
+#define UNSOUND "SHUNT_PLUGINS=mlx5 SHUNT_NICS=model0 MLX5_QP_SIGNATURE=1 "
 
 static void play_checked(const char *server_command, const char *client_command, const char *flags)
 {
@@ -56,12 +57,26 @@ static void perftest_runs(void **state)
 	}
 }
 
+static void devinfo_names_the_plug_in_that_really_runs(void **state)
+{
+	static struct program devinfo;
+
+	program_run(&devinfo, 0, "SHUNT_PLUGINS=mlx5 SHUNT_NICS=model0 " DEVINFO);
+	assert_says(devinfo.out, "plug-in:        mlx5");
+	program_run(&devinfo, 0, UNSOUND "SHUNT_RDMA=fallback=1 " DEVINFO);
+	assert_says(devinfo.out, "plug-in:        ibverbs");
+	assert_says(devinfo.err, "model0 falls back to ibverbs");
+	program_run(&devinfo, 0, UNSOUND DEVINFO);
+	assert_says(devinfo.err, "cannot open model0");
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(ibv_rc_pingpong_runs),
 		cmocka_unit_test(ibv_rc_pingpong_plays_with_both_plug_ins),
 		cmocka_unit_test(perftest_runs),
+		cmocka_unit_test(devinfo_names_the_plug_in_that_really_runs),
 	};
 	char model[PATH_MAX];
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* When the mlx5 plug-in is chosen, and its self-test on a model NIC that is made to misbehave. */
+#include <shunt/shunt.h>
 #include <stdio.h>
 
 #include "connectx/controls.h"
@@ -135,6 +136,7 @@ static void a_sound_device_is_driven_directly(void **state)
 
 		meddling.refuses_thread_domains = i;
 		assert_ok(open_model(NULL, &device));
+		assert_string_equal(shunt_device_query(device)->plugin, "mlx5");
 		assert_true(carries_data_directly(device));
 		assert_string_equal(warnings, "");
 		assert_true(!i || connectx()->blueflame_copies_checked == before);
@@ -162,6 +164,7 @@ static struct shunt_device *open_with_notice(const char *why)
 	assert_ok(open_model(NULL, &device));
 	if (!strstr(warnings, CONNECTX_DEVICE " falls back to ibverbs") || !strstr(warnings, why))
 		fail_msg("the warnings do not say '%s': %s", why, warnings);
+	assert_string_equal(shunt_device_query(device)->plugin, "ibverbs");
 	return device;
 }
 
@@ -226,6 +229,38 @@ static void an_unknown_layout_makes_it_fall_back(void **state)
 	expect_fallback("MLX5_QP_SIGNATURE is set");
 }
 
+static void expect_path_over(const char *plugin)
+{
+	const struct shunt_context_attr attr = { .size = sizeof(attr),
+						 .plugins = "mlx5",
+						 .nics = CONNECTX_DEVICE ",lo" };
+	struct shunt_path path = { .size = sizeof(path) };
+	struct shunt_worker *workers[2];
+	struct shunt_context *context;
+	struct shunt_peer *peers[2];
+	struct shunt_address address;
+
+	assert_ok(shunt_context_create(&attr, &context));
+	for (int i = 0; i < 2; i++)
+		assert_ok(shunt_worker_create(context, NULL, &workers[i]));
+	for (int i = 0; i < 2; i++) {
+		assert_ok(shunt_worker_address(workers[!i], &address));
+		assert_ok(shunt_connect(workers[i], &address, sizeof(address), &peers[i]));
+	}
+	for (int i = 0; shunt_peer_status(peers[0]) == -EINPROGRESS; i = !i)
+		shunt_worker_wait(workers[i], 1);
+	assert_ok(shunt_path_query(peers[0], "", 1, &path));
+	assert_string_equal(path.plugin, plugin);
+	shunt_context_destroy(context);
+}
+
+static void a_path_names_the_plugin_that_really_runs(void **state)
+{
+	expect_path_over("mlx5");
+	setenv("MLX5_QP_SIGNATURE", "1", 1);
+	expect_path_over("ibverbs");
+}
+
 static void falling_back_can_be_forbidden(void **state)
 {
 	struct shunt_device *device;
@@ -245,6 +280,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test_setup(data_that_lands_elsewhere_makes_it_fall_back, behave),
 		cmocka_unit_test_setup(a_silent_device_makes_it_fall_back, behave),
 		cmocka_unit_test_setup(an_unknown_layout_makes_it_fall_back, behave),
+		cmocka_unit_test_setup(a_path_names_the_plugin_that_really_runs, behave),
 		cmocka_unit_test_setup(falling_back_can_be_forbidden, behave),
 	};
 

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <shunt/devices.h>
 #include <shunt/shunt.h>
+#include <shunt/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,6 +32,7 @@ static const struct flag capabilities[] = {
 	{ SHUNT_CAP_PINS, "pins" },
 	{ SHUNT_CAP_SILENT_DEATH, "silent_death" },
 	{ SHUNT_CAP_GPU_FLUSH, "gpu_flush" },
+	{ SHUNT_CAP_SELF_TEST, "self_test" },
 	{ 0 },
 };
 
@@ -151,19 +153,40 @@ static void print_device_text(const struct shunt_device_info *device)
 	printf(" memory\n");
 }
 
+/* Only opening tells which plug-in drives a device that has a self-test. */
+static struct shunt_device_info as_opened(struct shunt_device_list *list,
+					  const struct shunt_device_info *listed)
+{
+	struct shunt_device_info info = *listed;
+	struct shunt_device *device;
+
+	if (!(listed->caps & SHUNT_CAP_SELF_TEST))
+		return info;
+	if (shunt_device_open(list, listed->name, NULL, &device)) {
+		complain("%s", shunt_last_error());
+		return info;
+	}
+	info = *shunt_device_query(device);
+	shunt_device_close(device);
+	return info;
+}
+
 /* Returns how many there were. */
-static int print_devices(const struct shunt_device_list *list, const struct options *options)
+static int print_devices(struct shunt_device_list *list, const struct options *options)
 {
 	const struct shunt_device_info *device;
 	int shown = 0;
 
 	for (int i = 0; (device = shunt_device_list_get(list, i)); i++) {
+		struct shunt_device_info info;
+
 		if (options->device && strcmp(options->device, device->name) != 0)
 			continue;
+		info = as_opened(list, device);
 		if (options->json)
-			print_device_json(device, shown);
+			print_device_json(&info, shown);
 		else
-			print_device_text(device);
+			print_device_text(&info);
 		shown++;
 	}
 	return shown;
@@ -218,7 +241,7 @@ static int print_gpus(bool json)
 	return i;
 }
 
-static int print_json(const struct shunt_device_list *list, const struct options *options)
+static int print_json(struct shunt_device_list *list, const struct options *options)
 {
 	int nr_devices, nr_gpus;
 
@@ -236,7 +259,7 @@ static int print_json(const struct shunt_device_list *list, const struct options
 	return nr_devices;
 }
 
-static int print_text(const struct shunt_device_list *list, const struct options *options)
+static int print_text(struct shunt_device_list *list, const struct options *options)
 {
 	int nr_devices = print_devices(list, options);
 

@@ -57,6 +57,13 @@ static void wr_close(struct shunt_hca *hca)
 	free(device);
 }
 
+static const char *wr_fallback(struct shunt_hca *hca)
+{
+	struct wr_device *device = (struct wr_device *)hca;
+
+	return device->plugin->fallback ? device->plugin->fallback(device->hca) : NULL;
+}
+
 static int wr_pd_create(struct shunt_hca *hca, struct shunt_hca_pd **created)
 {
 	struct wr_pd *pd = malloc(sizeof(*pd));
@@ -236,4 +243,5 @@ const struct shunt_plugin wr_messages = {
 	.mr_register = wr_mr_register,
 	.mr_deregister = wr_mr_deregister,
 	.messages = &wr_message_ops,
+	.fallback = wr_fallback,
 };

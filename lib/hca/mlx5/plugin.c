@@ -17,8 +17,11 @@ static int check_is_connectx(const struct nic *nic)
 
 static int query(int index, struct shunt_device_info *info)
 {
+	int error = nic_query(index, info, check_is_connectx);
+
 	info->priority = PRIORITY;
-	return nic_query(index, info, check_is_connectx);
+	info->caps |= SHUNT_CAP_SELF_TEST;
+	return error;
 }
 
 /* With these, libmlx5 makes queues whose WQEs need a checksum. */
@@ -58,6 +61,11 @@ static int choose_path(struct direct_hca *hca)
 	hca->is_direct = false;
 	hca->base.bans_data_in_cqes = bans_data_in_cqes;
 	return 0;
+}
+
+static const char *fallback(struct shunt_hca *hca)
+{
+	return direct_hca_of(hca)->is_direct ? NULL : "ibverbs";
 }
 
 static void close_hca(struct shunt_hca *hca)
@@ -124,4 +132,5 @@ const struct shunt_plugin shunt_plugin = {
 	.work = &work_ops,
 	/* Until it has run on hardware. */
 	.flags = SHUNT_PLUGIN_ON_REQUEST,
+	.fallback = fallback,
 };
