@@ -87,7 +87,7 @@ SHUNT_DEV_INLINE int64_t shunt_dev_run_on(enum shunt_scope scope,
 
 /*
  * Sends a message, by a transfer that was made with no buffer, and returns its length once the
- * buffer may be reused. For more than 4 KiB that may be only when the peer receives.
+ * buffer may be reused. For more than a slot holds, that may be only when the peer receives.
  */
 SHUNT_DEV_INLINE int64_t shunt_device_send(enum shunt_scope scope,
 					   const struct shunt_device_transfer *send,

@@ -60,6 +60,7 @@ static uint32_t blocks_for(const struct shunt_transfer *transfer)
 	uint64_t length = transfer->device.length, most = LINGERING_BLOCKS;
 
 	if (!transfer_is(transfer, SHUNT_DEV_MAPPED | SHUNT_DEV_STAGED) ||
+	    length <= transfer->device.slot_bytes ||
 	    (sends && transfer->device.partitions && !transfer_is(transfer, SHUNT_DEV_MAPPED)))
 		return 1;
 	if (may_go_direct)
@@ -164,13 +165,23 @@ static bool is_quick(const struct item *item)
 	       item->transfer.length <= SHUNT_DEV_SHORT_BYTES;
 }
 
+/* A receive polls, so it must come last. */
+static bool are_quick(const struct batch *batch)
+{
+	const struct item *items = batch->items;
+
+	return batch->count <= QUICK_ITEMS && is_quick(items) &&
+	       (batch->count == 1 ||
+		(items->transfer.flags & SHUNT_DEV_SEND && is_quick(items + 1)));
+}
+
 static int launch_all(const struct order *order, enum launch_kind kind)
 {
 	bool is_wide = kind == LAUNCH_PACK || kind == LAUNCH_PUSH || kind == LAUNCH_MOVE;
 	struct shunt_hub *hub = order->hub;
 	struct batch batch;
 	struct gpu_launch launch = { hub->kernel, &batch, 1, KERNEL_THREADS };
-	const struct gpu_launch quick = { hub->quick_kernel, batch.items, 1, KERNEL_THREADS };
+	const struct gpu_launch quick = { hub->quick_kernel, &batch, 1, KERNEL_THREADS };
 	int error;
 
 	batch.hub = hub->device;
@@ -188,9 +199,8 @@ static int launch_all(const struct order *order, enum launch_kind kind)
 		}
 		if (!batch.count || (batch.count < BATCH_ITEMS && i + 1 < order->count))
 			continue;
-		error = accelerator->stream_launch(
-			hub->gpu.context, order->stream,
-			batch.count == 1 && is_quick(batch.items) ? &quick : &launch);
+		error = accelerator->stream_launch(hub->gpu.context, order->stream,
+						   are_quick(&batch) ? &quick : &launch);
 		if (error)
 			return error;
 		count_launched(order, &batch);

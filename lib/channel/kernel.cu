@@ -15,19 +15,22 @@ extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)
 {
 	__shared__ struct batch batch;
 
-	share_parameter(&batch, &given,
-			offsetof(struct batch, items) + given.count * sizeof(struct item));
+	share_parameter(&batch, &given, BATCH_BYTES(given.count));
 	run_block(&batch, blockIdx.x, gridDim.x);
 }
 
+struct quick_batch {
+	uint64_t words[BATCH_BYTES(QUICK_ITEMS) / sizeof(uint64_t)];
+};
+
 extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)
-	shunt_channel_quick_kernel(const __grid_constant__ struct item given)
+	shunt_channel_quick_kernel(const __grid_constant__ struct quick_batch given)
 {
-	__shared__ struct item item;
+	__shared__ struct quick_batch batch;
 	struct attempt attempt;
 
-	if (try_quickly(&given, &attempt))
+	if (try_quickly((const struct batch *)&given, &attempt))
 		return;
-	share_parameter(&item, &given, sizeof(item));
-	see_through(&item, attempt);
+	share_parameter(&batch, &given, sizeof(batch));
+	see_through((const struct batch *)&batch, attempt);
 }

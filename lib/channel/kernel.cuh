@@ -74,16 +74,16 @@ SHUNT_DEV_INLINE uint32_t how_of(const struct item *item)
 	return item->flags & ITEM_IS_WIDE ? SHUNT_DEV_LEAVES_BULK : 0;
 }
 
-SHUNT_DEV_INLINE void lead(const struct batch *batch)
+SHUNT_DEV_INLINE void lead(const struct item *items, uint32_t count)
 {
 	uint32_t ended = 0, polled = 0;
 	uint64_t last_run = 0;
 
-	for (uint32_t i = 0; i < batch->count; i++) {
-		const struct item *item = &batch->items[i];
+	for (uint32_t i = 0; i < count; i++) {
+		const struct item *item = &items[i];
 		/* A receive may poll only if it holds up no later start. */
 		bool waits = item->steps & STEP_FINISH &&
-			     (i == batch->count - 1 || item->transfer.flags & SHUNT_DEV_SEND);
+			     (i == count - 1 || item->transfer.flags & SHUNT_DEV_SEND);
 
 		if (!(item->steps & STEP_START))
 			continue;
@@ -93,9 +93,9 @@ SHUNT_DEV_INLINE void lead(const struct batch *batch)
 				    &last_run) >= 0)
 			ended |= 1u << i;
 	}
-	for (uint32_t i = 0; i < batch->count; i++) {
-		const struct item *item = &batch->items[i];
-		bool is_last_start = item->steps & STEP_START && i == batch->count - 1;
+	for (uint32_t i = 0; i < count; i++) {
+		const struct item *item = &items[i];
+		bool is_last_start = item->steps & STEP_START && i == count - 1;
 
 		if (item->steps & (STEP_SETTLE | STEP_AWAIT_BULK) ||
 		    (item->steps & STEP_HELP && item->steps & STEP_FINISH))
@@ -143,43 +143,52 @@ SHUNT_DEV_SLOW void serve(const struct batch *batch, uint32_t block)
 	shunt_dev_advance(SHUNT_BLOCK, &wait);
 }
 
-/* The leader's. */
+/* Where the quick way has got to. The run is the leader's. */
 struct attempt {
+	uint32_t item;
 	struct shunt_dev_run run;
 	bool is_settled;
 };
 
-/* Each launch finds the caches cold, so a short message gets one thread and a few lines of code. */
-SHUNT_DEV_INLINE bool try_quickly(const struct item *item, struct attempt *attempt)
+SHUNT_DEV_INLINE bool try_item(const struct item *item, struct attempt *attempt)
 {
 	const struct shunt_device_transfer *t = &item->transfer;
 	struct shunt_dev_run *run = &attempt->run;
-	int length = 0;
 
-	run->number = 0;
-	run->ticket = 0;
-	attempt->is_settled = false;
-	if (shunt_dev_leads(SHUNT_BLOCK)) {
-		attempt->is_settled = shunt_dev_begin(t, run);
-		length = t->flags & SHUNT_DEV_SEND ?
-				 shunt_dev_send_eagerly(SHUNT_THREAD, t, run, attempt->is_settled) :
-				 shunt_dev_receive_eagerly(SHUNT_THREAD, t, run,
-							   attempt->is_settled, false);
-		if (length >= 0) {
-			shunt_dev_note_awaited(SHUNT_THREAD, t, run->number);
-			count_wait(item);
-		}
-	}
-	return shunt_dev_group_share(SHUNT_BLOCK, length >= 0);
+	attempt->is_settled = shunt_dev_begin(t, run);
+	if ((t->flags & SHUNT_DEV_SEND ?
+		     shunt_dev_send_eagerly(SHUNT_THREAD, t, run, attempt->is_settled) :
+		     shunt_dev_receive_eagerly(SHUNT_THREAD, t, run, attempt->is_settled, false)) <
+	    0)
+		return false;
+	shunt_dev_note_awaited(SHUNT_THREAD, t, run->number);
+	count_wait(item);
+	attempt->item++;
+	return true;
 }
 
-SHUNT_DEV_SLOW void see_through(const struct item *item, struct attempt attempt)
+/* Each launch finds the caches cold, so short messages get one thread and a few lines of code. */
+SHUNT_DEV_INLINE bool try_quickly(const struct batch *batch, struct attempt *attempt)
 {
-	shunt_dev_start_slowly(SHUNT_BLOCK, &item->transfer, attempt.run.number, attempt.run.ticket,
-			       attempt.is_settled, 0);
-	shunt_dev_finish_slowly(SHUNT_BLOCK, &item->transfer, attempt.run.number, 0);
+	const struct attempt none = { 0, { 0, 0 }, false };
+
+	*attempt = none;
+	if (shunt_dev_leads(SHUNT_BLOCK) && try_item(&batch->items[0], attempt) && batch->count > 1)
+		try_item(&batch->items[1], attempt);
+	attempt->item = (uint32_t)shunt_dev_group_share(SHUNT_BLOCK, attempt->item);
+	return attempt->item == batch->count;
+}
+
+SHUNT_DEV_SLOW void see_through(const struct batch *batch, struct attempt attempt)
+{
+	const struct item *stuck = &batch->items[attempt.item];
+
+	shunt_dev_start_slowly(SHUNT_BLOCK, &stuck->transfer, attempt.run.number,
+			       attempt.run.ticket, attempt.is_settled, 0);
+	lead(stuck + 1, batch->count - attempt.item - 1);
+	shunt_dev_finish_slowly(SHUNT_BLOCK, &stuck->transfer, attempt.run.number, 0);
 	if (shunt_dev_leads(SHUNT_BLOCK))
-		let_go(item);
+		let_go(stuck);
 }
 
 SHUNT_DEV_INLINE void run_block(const struct batch *batch, uint32_t block, uint32_t blocks)
@@ -189,7 +198,7 @@ SHUNT_DEV_INLINE void run_block(const struct batch *batch, uint32_t block, uint3
 	if (blocks > 1)
 		do_shares(batch, block, blocks);
 	if (!block)
-		lead(batch);
+		lead(batch->items, batch->count);
 }
 
 #endif

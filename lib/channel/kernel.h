@@ -4,9 +4,11 @@
 #define CHANNEL_KERNEL_H
 
 #include <shunt/abi/channel.h>
+#include <stddef.h>
 
 #define KERNEL_NAME "shunt_channel_kernel"
-/* Its parameter is one item, which is short and mapped, to be started and finished. */
+/* For short mapped items to start and finish. Its parameter is a batch, cut short after those. */
+#define QUICK_ITEMS 2
 #define QUICK_KERNEL_NAME "shunt_channel_quick_kernel"
 #define KERNEL_THREADS 256
 #define BATCH_ITEMS 8
@@ -47,5 +49,7 @@ struct batch {
 	uint32_t count;
 	struct item items[BATCH_ITEMS];
 };
+
+#define BATCH_BYTES(count) (offsetof(struct batch, items) + (count) * sizeof(struct item))
 
 #endif

@@ -152,6 +152,20 @@ static void make_urgent(struct shunt_transfer *transfer)
 	transfer->is_urgent = true;
 }
 
+static void describe_mailboxes(struct shunt_device_transfer *device,
+			       const struct mapped_rank *mapped, int index)
+{
+	struct shunt_dev_mailbox *receivers =
+		device->flags & SHUNT_DEV_SEND ? mapped->theirs : mapped->ours;
+	bool is_roomy = index < SHUNT_DEV_ROOMY_CHANNELS;
+
+	device->ours = &mapped->ours->channels[index];
+	device->theirs = &mapped->theirs->channels[index];
+	device->slots = is_roomy ? receivers->roomy_slots[index] :
+				   receivers->slots[index - SHUNT_DEV_ROOMY_CHANNELS];
+	device->slot_bytes = is_roomy ? SHUNT_DEV_ROOMY_SLOT_BYTES : SHUNT_DEV_SLOT_BYTES;
+}
+
 static void describe(struct shunt_transfer *transfer, const struct shunt_channel *channel)
 {
 	struct shunt_device_transfer *device = &transfer->device;
@@ -168,8 +182,7 @@ static void describe(struct shunt_transfer *transfer, const struct shunt_channel
 	if (channel->index < 0)
 		return;
 	device->link = hub->members[channel->rank].link;
-	device->ours = &hub->mapped[device->link].ours->channels[channel->index];
-	device->theirs = &hub->mapped[device->link].theirs->channels[channel->index];
+	describe_mailboxes(device, &hub->mapped[device->link], channel->index);
 }
 
 static int check_member(struct shunt_hub *hub, int rank)
@@ -209,12 +222,12 @@ static int create(struct shunt_channel *channel, void *buffer, size_t length,
 	transfer = calloc(1, sizeof(*transfer));
 	if (!transfer)
 		return fail(-ENOMEM, "no memory for a transfer");
+	transfer->device.flags = direction;
 	describe(transfer, channel);
 	transfer->on_free = attr.on_free;
 	transfer->user = attr.user;
 	transfer->buffer = buffer;
 	transfer->is_strided = shape.is_strided;
-	transfer->device.flags = direction;
 	transfer->device.buffer = buffer;
 	transfer->device.length = shape.length;
 	transfer->device.layout = shape.layout;

@@ -5,12 +5,12 @@
 
 #include "channel/kernel.cuh"
 
-void quick_kernel_run(void *item)
+void quick_kernel_run(void *batch)
 {
 	struct attempt attempt;
 
-	if (!try_quickly(item, &attempt))
-		see_through(item, attempt);
+	if (!try_quickly(batch, &attempt))
+		see_through(batch, attempt);
 }
 
 void channel_kernel_run(const void *parameter, unsigned int block, unsigned int blocks)

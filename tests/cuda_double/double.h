@@ -167,7 +167,7 @@ int work_launch(void *stream, void (*function)(void *arg), const void *arg, size
 
 /* One block of the channels' kernel. */
 void channel_kernel_run(const void *parameter, unsigned int block, unsigned int blocks);
-void quick_kernel_run(void *item);
+void quick_kernel_run(void *batch);
 
 /* Breaks the captures that ban unsafe calls by a thread in `mode`, and says if there were any. */
 bool captures_break(int mode);

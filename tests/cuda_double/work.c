@@ -261,7 +261,7 @@ int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsig
 		return enqueue(stream, (struct op){ .kind = OP_FUNCTION,
 						    .function = quick_kernel_run,
 						    .arg = arguments[0],
-						    .arg_bytes = sizeof(struct item) });
+						    .arg_bytes = BATCH_BYTES(QUICK_ITEMS) });
 	if (kernel == channel_kernel)
 		return enqueue(stream, (struct op){ .kind = OP_CHANNEL_KERNEL,
 						    .value = grid_x,

@@ -44,7 +44,9 @@ static void pass_round(struct team *team, const struct buffer *out, const struct
 
 static void pass_every_size(struct team *team)
 {
-	static const size_t lengths[] = { 0, 1, 8, 24, 25, 4096, 4097, 8193, 100001, 600000 };
+	static const size_t lengths[] = {
+		0, 1, 8, 24, 25, 4097, 8193, 65536, 65537, 100001, 600000
+	};
 	static const size_t shifts[] = { 0, 1, 4, 16 };
 	struct buffer outs[ARRAY_SIZE(kinds)], ins[ARRAY_SIZE(kinds)];
 	size_t turn = 0;

@@ -15,11 +15,6 @@
 #define FEW_TRANSFERS 100
 #define WAIT_MS (TEST_TIMEOUT_MS / 4)
 
-static uint64_t *words_of(const struct buffer *buffer)
-{
-	return (uint64_t *)buffer->at;
-}
-
 /* All receives are started, and then all sends, before anything is waited for. */
 static void keep_order(struct team *team)
 {
@@ -82,19 +77,22 @@ static void replay(struct team *team)
 	buffer_destroy(&big);
 }
 
+/* Later tags have smaller slots, and the last none. */
 static void use_up_tags(struct team *team)
 {
-	struct buffer words = buffer_create(NULL, BUFFER_PINNED, 16);
+	const size_t most = SHUNT_DEV_SLOT_BYTES + 1;
+	struct buffer words = buffer_create(NULL, BUFFER_PINNED, 2 * most);
 	struct shunt_channel_info info = { .size = sizeof(info) };
 
 	for (uint64_t tag = 1000; tag < 1000 + SHUNT_DEV_CHANNELS + 2; tag++) {
-		struct ring ring = ring_create(team, tag, words.at, words.at + 8, 8, NULL);
+		size_t length = most - tag % 2;
+		struct ring ring = ring_create(team, tag, words.at, words.at + most, length, NULL);
 
-		words_of(&words)[0] = tag + team->rank;
+		buffer_fill(&words, 0, length, tag + team->rank);
 		must(shunt_enqueue_run(&team->queue, ring.transfers, 2));
 		ring_free(&ring);
 		team_sync(team);
-		require(words_of(&words)[1] == tag + team->previous);
+		require(buffer_holds(&words, most, length, tag + team->previous));
 	}
 	must(shunt_channel_query(team_channel(team, team->next, 5, 0), &info));
 	require(info.path == SHUNT_PATH_PROXY && strstr(info.why, "earlier tags"));
@@ -103,9 +101,44 @@ static void use_up_tags(struct team *team)
 	buffer_destroy(&words);
 }
 
+/* More short sends than a channel holds, each in one launch with a receive that comes late. */
+static void run_ahead(struct team *team)
+{
+	enum {
+		COUNT = 3 * SHUNT_DEV_SLOTS
+	};
+	struct buffer out = buffer_create(NULL, BUFFER_CUDA_MALLOC, (size_t)8 * COUNT);
+	struct buffer in = buffer_create(NULL, BUFFER_CUDA_MALLOC, (size_t)8 * COUNT);
+	struct shunt_channel *channel = team_channel(team, team->next, 4, 0);
+	struct shunt_channel *back = team_channel(team, team->next, 6, 0);
+	struct shunt_transfer *both[2];
+
+	buffer_fill(&out, 0, out.length, 4);
+	for (size_t i = 0; i < COUNT && !team->rank; i++) {
+		must(shunt_send_init(channel, out.at + 8 * i, 8, NULL, &both[0]));
+		must(shunt_recv_init(back, NULL, 0, NULL, &both[1]));
+		must(shunt_enqueue_run(&team->queue, both, 2));
+		shunt_transfer_free(both[0]);
+		shunt_transfer_free(both[1]);
+	}
+	for (size_t i = 0; i < COUNT + SHUNT_DEV_SLOTS && team->rank; i++) {
+		if (i < COUNT)
+			must(shunt_enqueue_send(&team->queue, back, NULL, 0, NULL));
+		if (i >= SHUNT_DEV_SLOTS)
+			must(shunt_enqueue_recv(&team->queue, channel,
+						in.at + 8 * (i - SHUNT_DEV_SLOTS), 8, NULL));
+	}
+	team_sync(team);
+	must(shunt_hub_status(team->hub, SHUNT_ANY_RANK));
+	require(!team->rank || buffer_holds(&in, 0, in.length, 4));
+	buffer_destroy(&out);
+	buffer_destroy(&in);
+}
+
 static void order_and_replay(struct team *team)
 {
 	keep_order(team);
+	run_ahead(team);
 	replay(team);
 	if (team->way == WAY_MAPPED)
 		use_up_tags(team);

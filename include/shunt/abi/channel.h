@@ -17,12 +17,14 @@
 
 #define SHUNT_MAX_STRIDES 4
 
-/* Messages that a channel holds in each direction; their longest in a note, and in a slot. */
+/* Messages that a channel holds in each direction, and the longest that fits a note. */
 #define SHUNT_DEV_SLOTS 8
 #define SHUNT_DEV_SHORT_BYTES 24
-#define SHUNT_DEV_EAGER_BYTES 4096
-/* Channels between two ranks that can be mapped. */
+/* Channels between two ranks that can be mapped, and their slots' room. The first few have more. */
 #define SHUNT_DEV_CHANNELS 256
+#define SHUNT_DEV_SLOT_BYTES 4096
+#define SHUNT_DEV_ROOMY_CHANNELS 32
+#define SHUNT_DEV_ROOMY_SLOT_BYTES 65536
 #define SHUNT_DEV_CELLS 32
 #define SHUNT_DEV_CELL_BYTES 262144
 #define SHUNT_DEV_HOST_CELL_BYTES 65536
@@ -80,7 +82,6 @@ struct shunt_dev_channel {
 	uint64_t receive_laps[SHUNT_DEV_SLOTS];
 	uint64_t sends, receives;
 	struct shunt_dev_slot slots[SHUNT_DEV_SLOTS];
-	char payloads[SHUNT_DEV_SLOTS][SHUNT_DEV_EAGER_BYTES];
 };
 
 /* A cell's header. Unless it says otherwise, b is an offset and c a length. */
@@ -112,6 +113,9 @@ struct shunt_dev_ring {
 struct shunt_dev_mailbox {
 	struct shunt_dev_ring ring;
 	char cells[SHUNT_DEV_CELLS][SHUNT_DEV_CELL_BYTES];
+	char roomy_slots[SHUNT_DEV_ROOMY_CHANNELS][SHUNT_DEV_SLOTS * SHUNT_DEV_ROOMY_SLOT_BYTES];
+	char slots[SHUNT_DEV_CHANNELS - SHUNT_DEV_ROOMY_CHANNELS]
+		  [SHUNT_DEV_SLOTS * SHUNT_DEV_SLOT_BYTES];
 	struct shunt_dev_channel channels[SHUNT_DEV_CHANNELS];
 };
 
@@ -167,6 +171,9 @@ struct shunt_device_transfer {
 	/* The counts of runs when it was made. */
 	uint64_t base;
 	struct shunt_dev_channel *ours, *theirs;
+	/* The room of the slots that it sends to, or receives from. */
+	char *slots;
+	uint64_t slot_bytes;
 	uint32_t link, rank;
 	uint32_t partitions;
 	/* Tells it from earlier holders of `marks`. */

@@ -76,14 +76,20 @@ SHUNT_DEV_INLINE void shunt_dev_copy_flat(uint32_t rank, uint32_t size, char *to
 	SHUNT_DEV_COPY_UNITS(char);
 }
 
-/* Where a byte of the message lies, from the start of its buffer. */
-SHUNT_DEV_INLINE int64_t shunt_dev_place(const struct shunt_dev_layout *layout, uint64_t offset)
+SHUNT_DEV_INLINE uint64_t shunt_dev_divide(uint64_t a, uint64_t b)
 {
-	uint64_t row = offset / layout->block;
+	/* A GPU divides in software, and 64 bits take it several times as long. */
+	return (a | b) >> 32 ? a / b : (uint32_t)a / (uint32_t)b;
+}
+
+/* Where a byte of the message lies, from the start of its buffer. */
+SHUNT_DEV_SLOW int64_t shunt_dev_place(const struct shunt_dev_layout *layout, uint64_t offset)
+{
+	uint64_t row = shunt_dev_divide(offset, layout->block);
 	int64_t place = offset - row * layout->block;
 
 	for (const struct shunt_stride *level = layout->strides; row; level++) {
-		uint64_t outer = row / level->count;
+		uint64_t outer = row < level->count ? 0 : shunt_dev_divide(row, level->count);
 
 		place += (int64_t)(row - outer * level->count) * level->stride;
 		row = outer;
@@ -91,28 +97,54 @@ SHUNT_DEV_INLINE int64_t shunt_dev_place(const struct shunt_dev_layout *layout, 
 	return place;
 }
 
-SHUNT_DEV_INLINE void shunt_dev_copy_strided(uint32_t rank, uint32_t size,
-					     const struct shunt_dev_copy *copy)
+SHUNT_DEV_INLINE uint64_t shunt_dev_get(const char *from, uint32_t unit)
 {
-	const struct shunt_dev_layout layout = *copy->layout;
+	if (unit == 8)
+		return *(const uint64_t *)from;
+	return unit == 4 ? *(const uint32_t *)from : (uint8_t)*from;
+}
+
+SHUNT_DEV_INLINE void shunt_dev_set(char *to, uint32_t unit, uint64_t value)
+{
+	if (unit == 8)
+		*(uint64_t *)to = value;
+	else if (unit == 4)
+		*(uint32_t *)to = (uint32_t)value;
+	else
+		*to = (char)value;
+}
+
+SHUNT_DEV_INLINE char *shunt_dev_side(const struct shunt_dev_copy *copy, uint64_t at, bool is_flat)
+{
+	return is_flat ? copy->flat + at :
+			 copy->buffer + shunt_dev_place(copy->layout, copy->offset + at);
+}
+
+SHUNT_DEV_SLOW void shunt_dev_copy_strided(uint32_t rank, uint32_t size,
+					   const struct shunt_dev_copy *copy)
+{
 	uint64_t skew = (uintptr_t)copy->buffer | (uintptr_t)copy->flat | copy->offset |
-			copy->length | layout.block;
-	uint32_t unit;
+			copy->length | copy->layout->block;
+	uint32_t unit, step;
 
 	for (int i = 0; i < SHUNT_MAX_STRIDES; i++)
-		skew |= layout.strides[i].stride;
+		skew |= copy->layout->strides[i].stride;
 	unit = skew % 4 ? 1 : skew % 8 ? 4 : 8;
-	for (uint64_t at = rank * unit; at < copy->length; at += size * unit) {
-		char *there = copy->buffer + shunt_dev_place(&layout, copy->offset + at);
-		const char *from = copy->unpacks ? copy->flat + at : there;
-		char *to = copy->unpacks ? there : copy->flat + at;
+	step = size * unit;
+	for (uint64_t at = rank * unit; at < copy->length; at += 4 * step) {
+		const char *from[4];
+		uint64_t values[4];
 
-		if (unit == 8)
-			*(uint64_t *)to = *(const uint64_t *)from;
-		else if (unit == 4)
-			*(uint32_t *)to = *(const uint32_t *)from;
-		else
-			*to = *from;
+		for (uint32_t i = 0; i < 4; i++)
+			from[i] = shunt_dev_side(copy,
+						 at + i * step < copy->length ? at + i * step : at,
+						 copy->unpacks);
+		for (uint32_t i = 0; i < 4; i++)
+			values[i] = shunt_dev_get(from[i], unit);
+		for (uint32_t i = 0; i < 4; i++)
+			if (at + i * step < copy->length)
+				shunt_dev_set(shunt_dev_side(copy, at + i * step, !copy->unpacks),
+					      unit, values[i]);
 	}
 }
 

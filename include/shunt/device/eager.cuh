@@ -37,11 +37,10 @@ SHUNT_DEV_SLOW void shunt_dev_copy_slot(enum shunt_scope scope,
 					const struct shunt_device_transfer *t, uint64_t ticket,
 					uint64_t length)
 {
-	struct shunt_dev_channel *channel = t->flags & SHUNT_DEV_SEND ? t->theirs : t->ours;
 	struct shunt_dev_copy copy;
 
 	ticket = shunt_dev_group_share(scope, ticket);
-	shunt_dev_copy_of(t, channel->payloads[ticket % SHUNT_DEV_SLOTS], 0, length, &copy);
+	shunt_dev_copy_of(t, shunt_dev_payload_of(t, ticket), 0, length, &copy);
 	shunt_dev_copy_bytes(scope, &copy);
 }
 

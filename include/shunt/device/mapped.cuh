@@ -202,14 +202,13 @@ SHUNT_DEV_INLINE bool shunt_dev_step_send(struct shunt_dev_state *state, uint32_
 		if (!shunt_dev_read_note(&slot->offer, lap + 1, &offer))
 			return false;
 		task->total = shunt_dev_taken(t, t->length, offer.a);
-		if (task->total > (t->partitions ? 0 : SHUNT_DEV_EAGER_BYTES))
+		if (task->total > (t->partitions ? 0 : t->slot_bytes))
 			return shunt_dev_send_piece(state, &offer, threads, task);
 	} else if (!shunt_dev_has_stamp(&t->ours->send_laps[state->ticket % SHUNT_DEV_SLOTS],
 					lap)) {
 		return false;
 	}
-	shunt_dev_copy_of(t, t->theirs->payloads[state->ticket % SHUNT_DEV_SLOTS], 0, task->total,
-			  &task->copy);
+	shunt_dev_copy_of(t, shunt_dev_payload_of(t, state->ticket), 0, task->total, &task->copy);
 	task->sequel = SHUNT_DEV_THEN_SEND_ENVELOPE;
 	return !shunt_dev_swap(&state->lock, 1);
 }
@@ -272,7 +271,7 @@ SHUNT_DEV_INLINE bool shunt_dev_take_envelope(struct shunt_dev_state *state, uin
 					      struct shunt_dev_task *task)
 {
 	const struct shunt_device_transfer *t = &state->transfer;
-	char *payload = t->ours->payloads[state->ticket % SHUNT_DEV_SLOTS];
+	char *payload = shunt_dev_payload_of(t, state->ticket);
 	struct shunt_dev_words envelope;
 	uint64_t sent, taken;
 
@@ -292,9 +291,8 @@ SHUNT_DEV_INLINE bool shunt_dev_take_envelope(struct shunt_dev_state *state, uin
 		shunt_dev_fence_system();
 	}
 	shunt_dev_copy_of(t, payload, 0,
-			  envelope.kind == SHUNT_DEV_IN_BULK ?
-				  0 :
-				  shunt_dev_min(taken, SHUNT_DEV_EAGER_BYTES),
+			  envelope.kind == SHUNT_DEV_IN_BULK ? 0 :
+							       shunt_dev_min(taken, t->slot_bytes),
 			  &task->copy);
 	task->total =
 		taken == sent && (!t->partitions || sent == t->length) ? sent : (uint64_t)-EMSGSIZE;

@@ -215,7 +215,8 @@ SHUNT_DEV_INLINE bool shunt_dev_goes_on(struct shunt_dev_wait *wait, struct shun
 	if (task->copy.length >= SHUNT_DEV_THREAD_BYTES && !(wait->flags & SHUNT_DEV_IS_WIDE) &&
 	    ++wait->tasks == SHUNT_DEV_TASKS_BEFORE_HELP)
 		shunt_dev_trigger(wait->hub, SHUNT_DEV_TRIGGER_HELP, 0, 0);
-	return shunt_dev_extend(task);
+	/* A group that works alone must look up, in case helpers are about to be launched. */
+	return wait->flags & SHUNT_DEV_IS_WIDE && shunt_dev_extend(task);
 }
 
 /* Does what there is to do until the wait is over. Returns 0, or the failure that ended it. */

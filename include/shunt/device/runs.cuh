@@ -54,6 +54,11 @@ SHUNT_DEV_INLINE struct shunt_dev_slot *shunt_dev_slot_of(struct shunt_dev_chann
 	return &channel->slots[ticket % SHUNT_DEV_SLOTS];
 }
 
+SHUNT_DEV_INLINE char *shunt_dev_payload_of(const struct shunt_device_transfer *t, uint64_t ticket)
+{
+	return t->slots + ticket % SHUNT_DEV_SLOTS * t->slot_bytes;
+}
+
 /* Takes the run's place in its channel's order. Returns whether the run before has ended. */
 SHUNT_DEV_INLINE bool shunt_dev_begin(const struct shunt_device_transfer *t,
 				      struct shunt_dev_run *run)
@@ -78,7 +83,7 @@ SHUNT_DEV_INLINE uint64_t shunt_dev_find_segment(const struct shunt_device_trans
 {
 	const struct shunt_dev_hub *hub = t->hub;
 
-	if (t->length <= SHUNT_DEV_EAGER_BYTES || t->flags & SHUNT_DEV_STRIDED)
+	if (t->length <= t->slot_bytes || t->flags & SHUNT_DEV_STRIDED)
 		return 0;
 	for (uint32_t i = 0; i < hub->nr_segments; i++) {
 		const struct shunt_dev_part *parts = hub->segments[i];
@@ -101,7 +106,7 @@ SHUNT_DEV_INLINE void shunt_dev_set_cue(struct shunt_dev_state *state, const uin
 
 SHUNT_DEV_INLINE bool shunt_dev_needs_offer(const struct shunt_device_transfer *t)
 {
-	return t->partitions || t->length > SHUNT_DEV_EAGER_BYTES;
+	return t->partitions || t->length > t->slot_bytes;
 }
 
 SHUNT_DEV_INLINE uint64_t shunt_dev_partition_bytes(const struct shunt_device_transfer *t)

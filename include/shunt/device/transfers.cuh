@@ -15,20 +15,25 @@ SHUNT_DEV_SLOW void shunt_dev_start_slowly(enum shunt_scope scope,
 					   const struct shunt_device_transfer *t, uint64_t number,
 					   uint64_t ticket, bool is_settled, uint32_t how)
 {
-	bool sends = t->flags & SHUNT_DEV_SEND;
+	bool sends = t->flags & SHUNT_DEV_SEND, is_mapped = t->flags & SHUNT_DEV_MAPPED;
+	bool can_push = false;
 
 	if (!shunt_dev_group_share(scope, is_settled))
 		shunt_dev_await(scope, t, number - 1, 0);
 	if (shunt_dev_packs_at_start(t) && !(how & SHUNT_DEV_LEAVES_BULK))
 		shunt_dev_stage(scope, t, 0, t->length);
-	if (shunt_dev_leads(scope))
+	if (shunt_dev_leads(scope)) {
 		shunt_dev_launch(t, number, ticket);
-	/* A short receive's offer is for a message that is too long, and can wait. */
-	if (t->flags & SHUNT_DEV_MAPPED &&
-	    (sends ? !(how & SHUNT_DEV_LEAVES_BULK) : shunt_dev_needs_offer(t)))
+		/* A short receive's offer is for a message that is too long, and can wait. */
+		if (is_mapped && !sends && shunt_dev_needs_offer(t) && shunt_dev_enter(t->state)) {
+			shunt_dev_make_offer(t->state);
+			shunt_dev_leave(t->state);
+		}
+		can_push = is_mapped && sends && !(how & SHUNT_DEV_LEAVES_BULK) &&
+			   shunt_dev_is_cued(t->state);
+	}
+	if (shunt_dev_group_share(scope, can_push))
 		shunt_dev_help(scope, t, SHUNT_DEV_OWN_ONLY | SHUNT_DEV_WHILE_ACTIVE, 0);
-	else
-		shunt_dev_group_sync(scope);
 }
 
 SHUNT_DEV_INLINE void shunt_dev_note_awaited(enum shunt_scope scope,
