@@ -12,7 +12,7 @@ kverbs_as_user = $(ON_KVERBS) TEST_JOBS=3 tests/vm/as-user tests/run $(VM_TEST_L
 RXE_PARTS += kverbs kverbs_on_rxe
 guest_part_kverbs = $(call kverbs_as_root,$(O)/tests/kverbs-traps)
 guest_part_kverbs_on_rxe = $(call kverbs_as_root,$(filter-out %-traps,$(kverbs_TESTS))) && \
-	SHUNT_RDMA=timeout=15 $(call kverbs_as_user,$(filter %_events %_rdma,$(CONFORMANCE)))
+	SHUNT_RDMA=timeout=15 $(call kverbs_as_user,$(filter %_events,$(CONFORMANCE)))
 
 # The whole suites have guests of their own, at the usual counts and sizes.
 KVERBS_SUITES = kverbs_tools kverbs_conformance kverbs_transport
