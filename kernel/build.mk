@@ -7,7 +7,8 @@ KERNEL_INCLUDEDIR ?= $(PREFIX)/include/shunt-kernel
 KERNEL_RELEASE = $(shell cut -s -d'"' -f2 $(KDIR)/include/generated/utsrelease.h 2>/dev/null)
 MODULE_DIR = $(abspath $(O))/modules/$(KERNEL_RELEASE)
 KERNEL_C_FILES = $(filter-out kernel/probe.c,$(shell find kernel -name '*.[ch]')) \
-	$(wildcard include/shunt/abi/*.h examples/edu/driver/*.[ch] tests/guest/driver/*.[ch])
+	$(filter-out %/channel.h,$(wildcard include/shunt/abi/*.h)) \
+	$(wildcard examples/edu/driver/*.[ch] tests/guest/driver/*.[ch])
 
 # Kbuild writes beside its sources, so it works on a tree of links to them. Our variables, such as
 # O, mean other things to it, and are kept from it. BTF would need pahole and a vmlinux.

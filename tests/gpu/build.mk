@@ -69,5 +69,6 @@ gpu-tests: $(O)/examples/kv_cache $(GPU_TESTS) $(NVCC_TESTS) \
 	$(if $(HAVE_NVCC),,@echo "No $(NVCC): left out the kernel tests and the cuda.h check.")
 
 check-gpu: gpu-tests
-	@tests/gpu/run $(O) $(GPU_ON_CONNECTX:%=connectx:%) $(GPU_SCRIPTS) $(NVCC_TESTS) $(GPU_TESTS) \
+	@tests/gpu/run $(O) $(addprefix connectx:,$(GPU_ON_CONNECTX) $(REAL_GPU_ON_CONNECTX)) \
+		$(GPU_SCRIPTS) $(NVCC_TESTS) $(GPU_TESTS) \
 		$(REAL_CHANNEL_TESTS:%=mps:%) $(REAL_CHANNEL_TESTS)

@@ -26,6 +26,7 @@ $(CUDA_CHANNEL_TESTS): $(O)/tests/cuda-%: $(O)/obj/tests/gpu/test_%.cuda.o $(TEA
 		-Xlinker '-rpath=$$ORIGIN/../lib' -o $@
 
 GPU_ON_CONNECTX += $(if $(BUILDS_MLX5),$(O)/tests/gpu-channel)
+REAL_GPU_ON_CONNECTX := $(if $(BUILDS_MLX5),$(filter %-device,$(CUDA_CHANNEL_TESTS)))
 
 TESTS += $(CHANNEL_TESTS)
 tests: $(CHANNEL_TESTS)
