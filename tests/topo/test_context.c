@@ -121,10 +121,15 @@ static void a_worker_takes_only_known_preferences(void **state)
 		assert_result(shunt_worker_create(context, &attr, &worker), -EINVAL);
 		assert_error_names(bad[i]);
 	}
+	shunt_context_destroy(context);
+
 	setenv("SHUNT_NIC_GROUP", "near", 1);
-	assert_result(shunt_worker_create(context, NULL, &worker), -EINVAL);
-	assert_error_names("SHUNT_NIC_GROUP");
+	context = open_context(NULL, NULL);
 	unsetenv("SHUNT_NIC_GROUP");
+	assert_result(shunt_worker_create(context, NULL, &worker), -EINVAL);
+	assert_error_names("SHUNT_NIC_GROUP, or nic_group, is 'near'");
+	attr.nic_group = "cpu";
+	assert_ok(shunt_worker_create(context, &attr, &worker));
 	shunt_context_destroy(context);
 }
 
