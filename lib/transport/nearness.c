@@ -137,10 +137,15 @@ static bool parse_number(const char *text, int *number)
 	return digits && digits < 10 && !text[digits];
 }
 
+static bool is_automatic(const char *text)
+{
+	return !*text || !strcasecmp(text, "auto");
+}
+
 static int parse_preference(const struct shunt_context *context, const char *text,
 			    struct worker_nearness *nearness)
 {
-	if (!*text || !strcasecmp(text, "auto")) {
+	if (is_automatic(text)) {
 		nearness->number = context->no_gpu ? -1 : memory_current_gpu();
 		return nearness->number < 0 ? PREFERS_CPUS : PREFERS_GPU;
 	}
@@ -160,7 +165,7 @@ static int parse_preference(const struct shunt_context *context, const char *tex
 
 bool nearness_is_automatic(const struct shunt_context *context)
 {
-	return !context->nearness->nic_group[0] || !strcmp(context->nearness->nic_group, "auto");
+	return is_automatic(context->nearness->nic_group);
 }
 
 int nearness_attach_worker(struct shunt_worker *worker, const char *nic_group)

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Which of four cables a transfer takes, on a made-up machine with two GPUs. */
 #include <dlfcn.h>
+#include <shunt/channel.h>
+#include <shunt/stat.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -71,18 +73,24 @@ static void transfer(struct pair *pair, const struct buffer *from, const struct 
 	assert_true(buffer_holds(to, 0, LENGTH, seed));
 }
 
-/* The cables of the end's rails in that state. */
+/* The cables of those rails that are in that state. */
+static unsigned int cables_of(const struct shunt_rail *rails, uint64_t count,
+			      enum shunt_rail_state state)
+{
+	unsigned int found = 0;
+
+	for (uint64_t i = 0; i < count; i++)
+		for (int cable = 0; cable < NR_CABLES; cable++)
+			if (rails[i].state == state && strstr(rails[i].device, cables[cable]))
+				found |= 1u << cable;
+	return found;
+}
+
 static unsigned int cables_in(struct end *end, enum shunt_rail_state state)
 {
 	struct shunt_path path = path_of(end);
-	unsigned int found = 0;
 
-	for (uint64_t i = 0; i < path.nr_listed; i++)
-		for (int cable = 0; cable < NR_CABLES; cable++)
-			if (path.listed[i].state == state &&
-			    strstr(path.listed[i].device, cables[cable]))
-				found |= 1u << cable;
-	return found;
+	return cables_of(path.listed, path.nr_listed, state);
 }
 
 static bool has_settled(struct end *end, unsigned int expected)
@@ -117,6 +125,83 @@ static void require_traffic_on(struct pair *pair, enum buffer_kind kind, unsigne
 	}
 	buffer_destroy(&from);
 	buffer_destroy(&to);
+}
+
+struct seat {
+	int rank, socket;
+};
+
+static int gather(void *arg, const void *own, void *all, size_t length, int timeout_ms)
+{
+	const struct seat *seat = arg;
+
+	memcpy((char *)all + seat->rank * length, own, length);
+	require(tell(seat->socket, own, length));
+	require(hear(seat->socket, (char *)all + !seat->rank * length, length));
+	return 0;
+}
+
+static bool has_a_peer_on(unsigned int expected)
+{
+	struct shunt_stat_peer peer = { .size = sizeof(peer) };
+	struct shunt_snapshot *snapshot;
+	bool found = false;
+
+	require(!shunt_snapshot_create(getpid(), NULL, &snapshot));
+	for (size_t i = 0; !shunt_snapshot_peer(snapshot, i, &peer); i++)
+		found |= cables_of(peer.rails, peer.nr_rails, SHUNT_RAIL_ACTIVE) == expected;
+	shunt_snapshot_destroy(snapshot);
+	return found;
+}
+
+/* GPU 0 is current, and no buffer is sent, so only the hub can have asked for GPU 1's NICs. */
+static void run_hub(struct seat seat, const struct shunt_context_attr *context_attr)
+{
+	struct shunt_job_attr job = { sizeof(job), .allgather = gather, .allgather_arg = &seat,
+				      .rank = seat.rank, .ranks = 2 };
+	struct shunt_hub_attr attr = { sizeof(attr), SHUNT_HUB_GPU, &job, .gpu = 1,
+				       .path = SHUNT_PATH_PROXY };
+	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
+	struct shunt_context *context;
+	struct shunt_channel *channel;
+	struct shunt_hub *hub;
+
+	host_enter(seat.rank ? east : west);
+	gpu_select(0);
+	require(!shunt_context_create(context_attr, &context));
+	require(!shunt_hub_create(context, &attr, TEST_TIMEOUT_MS, &hub));
+	require(!shunt_channel_open(hub, !seat.rank, 0, NULL, &channel));
+	while (!has_a_peer_on(BESIDE_GPU(1))) {
+		require(test_now_ms() < deadline);
+		test_sleep_us(5000);
+	}
+	require(meet(seat.socket));
+	require(!shunt_hub_destroy(hub, TEST_TIMEOUT_MS));
+	shunt_context_destroy(context);
+}
+
+static void run_second_rank(int socket, void *attr)
+{
+	run_hub((struct seat){ 1, socket }, attr);
+}
+
+static void run_both_ranks(int socket, void *attr)
+{
+	struct child second = child_start(run_second_rank, attr);
+
+	run_hub((struct seat){ 0, second.socket }, attr);
+	require(!child_finish(&second));
+}
+
+/* It forks, so it must come before this process starts CUDA. */
+static void a_hub_uses_the_nics_of_its_gpu(void **state)
+{
+	struct shunt_context_attr attr = lay_out_machines();
+
+	run_in_child(run_both_ranks, &attr);
+	setenv("SHUNT_NIC_GROUP", "AUTO", 1);
+	run_in_child(run_both_ranks, &attr);
+	unsetenv("SHUNT_NIC_GROUP");
 }
 
 /* It must come before any test that selects a GPU. */
@@ -251,6 +336,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(peers_on_one_host_need_no_topology),
+		cmocka_unit_test(a_hub_uses_the_nics_of_its_gpu),
 		cmocka_unit_test(naming_a_gpu_makes_no_context_on_it),
 		cmocka_unit_test(a_worker_uses_the_nics_of_its_current_gpu),
 		cmocka_unit_test(a_buffer_takes_the_nics_of_its_own_gpu),
