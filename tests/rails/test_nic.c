@@ -139,6 +139,30 @@ static void a_silent_rail_is_left_and_used_again_until_none_is_left(void **state
 	assert_int_equal(nic->pinned_bytes, 0);
 }
 
+/* Returns the milliseconds from before the first device's failure until after its return. */
+static uint64_t fail_and_return(struct duet *duet)
+{
+	uint64_t start = test_now_ms();
+
+	nic->cut = 1u << 0;
+	duet_run_until(duet, SHUNT_RAIL_DOWN, 1);
+	nic->cut = 0;
+	duet_run_until(duet, SHUNT_RAIL_ACTIVE, 2);
+	return test_now_ms() - start;
+}
+
+static void a_rail_that_fails_again_at_once_rests(void **state)
+{
+	struct duet duet;
+
+	open_duet(&duet, "2", "2");
+	nic->is_out_of_retries = true;
+	fail_and_return(&duet);
+	assert_true(fail_and_return(&duet) >= 1000);
+	assert_int_equal(rails_on(duet.pair.a.peer, "fakenic0").failures, 2);
+	duet_end(&duet);
+}
+
 static void seeded_breaks_lose_and_repeat_nothing(void **state)
 {
 	for (uint64_t seed = 1; seed <= test_count(2, 20); seed++) {
@@ -200,6 +224,7 @@ int main(int argc, char **argv)
 		nic_test(a_device_that_does_not_reach_holds_nothing_up),
 		nic_test(with_no_device_that_reaches_the_connection_fails),
 		nic_test(a_silent_rail_is_left_and_used_again_until_none_is_left),
+		nic_test(a_rail_that_fails_again_at_once_rests),
 		nic_test(seeded_breaks_lose_and_repeat_nothing),
 		nic_test(a_close_delivers_what_a_cut_rail_has_lost),
 		nic_test(a_close_ends_when_the_last_rail_is_given_up_during_it),

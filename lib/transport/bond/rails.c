@@ -18,6 +18,10 @@
 #define CLOSING_SILENCE_NS (400 * NS_PER_MS)
 #define FIRST_RETRY_NS (125 * NS_PER_MS)
 #define LONGEST_RETRY_NS (2 * NS_PER_S)
+/* A failure this soon after a rail's return is a relapse. */
+#define PROBATION_NS (10 * NS_PER_S)
+#define FIRST_REST_NS NS_PER_S
+#define LONGEST_REST_NS (32 * NS_PER_S)
 
 /* As faults: our own verdict on its silence, and the peer's word that it has aborted it. */
 #define FELL_SILENT (-ETIME)
@@ -75,6 +79,7 @@ static void come_up(struct bond *bond, struct bond_rail *rail)
 
 	observe_rail_up(bond->peer, name_of(rail), rail->was_up);
 	rail->phase = RAIL_UP;
+	rail->returned_at = rail->was_up ? clock_ns() : 0;
 	rail->was_up = true;
 	rail->was_reset = false;
 	bond->doubtful &= ~rail_bit(bond, rail);
@@ -117,17 +122,33 @@ static void tell_failure(struct bond *bond, struct bond_rail *rail, int error)
 	observe_rail_down(bond->peer, name_of(rail), why, __builtin_popcount(bond->up));
 }
 
+/*
+ * A rail that connects but drops long packets holds up all traffic for SILENCE_NS at each return.
+ * Its rest ends well within the peer timeout, as the leader may not see the other rails fall
+ * silent.
+ */
+static void rest_if_relapsed(struct bond_rail *rail, uint64_t now, uint64_t peer_timeout)
+{
+	uint64_t longest = min_u64(LONGEST_REST_NS, peer_timeout / 2);
+
+	if (rail->returned_at && now < rail->returned_at + PROBATION_NS)
+		rail->rest = min_u64(2 * rail->rest ?: FIRST_REST_NS, longest);
+	else
+		rail->rest = 0;
+	rail->rests_until = now + rail->rest;
+}
+
 static void go_down(struct bond *bond, struct bond_rail *rail, int error)
 {
-	const struct shunt_net_settings *settings = bond->peer->worker->context->settings;
+	uint64_t peer_timeout = bond->peer->worker->context->settings->peer_timeout_s * NS_PER_S;
 	uint64_t now = clock_ns();
 
 	if (rail->phase == RAIL_UP) {
 		bond->up &= ~rail_bit(bond, rail);
 		/* The device gives this only once it has waited for the whole timeout itself. */
-		bond->lost_at =
-			now - (error == -EHOSTUNREACH ? settings->peer_timeout_s * NS_PER_S : 0);
+		bond->lost_at = now - (error == -EHOSTUNREACH ? peer_timeout : 0);
 		rail->retry_pause = FIRST_RETRY_NS;
+		rest_if_relapsed(rail, now, peer_timeout);
 		if (error)
 			tell_failure(bond, rail, error);
 	} else if (!rail->was_up && error) {
@@ -300,6 +321,11 @@ static void find_silent_rails(struct bond *bond)
 	for_each_rail_in(rail, bond, silent) rail_fault(bond, rail, FELL_SILENT);
 }
 
+static uint64_t next_offer_at(const struct bond *bond, const struct bond_rail *rail)
+{
+	return max_u64(rail->retry_at, bond->up & ~bond->doubtful ? rail->rests_until : 0);
+}
+
 void rails_watch(struct bond *bond, uint64_t now)
 {
 	struct bond_rail *rail;
@@ -307,7 +333,7 @@ void rails_watch(struct bond *bond, uint64_t now)
 	if (bond->watch_at && bond_time_has_come(bond, bond->watch_at, now))
 		find_silent_rails(bond);
 	for_each_rail(rail, bond) if (bond->pairing && rail->phase == RAIL_DOWN &&
-				      bond_time_has_come(bond, rail->retry_at, now))
+				      bond_time_has_come(bond, next_offer_at(bond, rail), now))
 		rail_offer(bond, rail, rail->local, rail->remote);
 }
 

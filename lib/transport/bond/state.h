@@ -60,6 +60,8 @@ struct bond_rail {
 	bool was_reset;
 	uint32_t nr_failures;
 	uint64_t retry_at, retry_pause;
+	/* When it last came back, or 0. If it soon fails again, it rests while others work. */
+	uint64_t returned_at, rests_until, rest;
 
 	/* The bytes of striped frames on this QP, each way, and how many have been confirmed. */
 	uint32_t sent, sent_confirmed, received, received_confirmed;
