@@ -142,6 +142,22 @@ static void the_first_rail_to_fail_may_be_the_only_one_to_return(void **state)
 	duet_end(&duet);
 }
 
+/* As when its driver is loaded again. */
+static void a_rail_returns_on_an_interface_that_is_made_anew(void **state)
+{
+	struct duet duet;
+
+	lay_two_cables();
+	open_duet(&duet, 0);
+	duet_run_until(&duet, SHUNT_RAIL_ACTIVE, 2);
+	host_ip(west, "link delete eth1");
+	duet_run_until(&duet, SHUNT_RAIL_DOWN, 1);
+	lay_cable("eth1", "198.51.100.");
+	duet_run_until(&duet, SHUNT_RAIL_ACTIVE, 2);
+	require_traffic_on(&duet, "eth1");
+	duet_end(&duet);
+}
+
 /* Both interfaces stay up, and no error comes back: the packets just go astray. */
 static void lead_eth0_astray(void)
 {
@@ -285,6 +301,7 @@ int main(int argc, char **argv)
 		network_test(one_interface_serves_two_at_the_other_end),
 		network_test(each_rail_fails_and_returns_and_then_both_fail),
 		network_test(the_first_rail_to_fail_may_be_the_only_one_to_return),
+		network_test(a_rail_returns_on_an_interface_that_is_made_anew),
 		network_test(a_silent_cut_costs_far_less_than_the_peer_timeout),
 		network_test(an_idle_link_that_times_out_moves_to_another_network),
 		network_test(a_link_that_is_reset_is_dialled_again),

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* A tcp worker's listening sockets, and the strangers that have yet to greet one of its QPs. */
+#include <net/if.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 
 #include "hca/tcp/tcp.h"
 
@@ -131,12 +133,23 @@ static int listen_on_all(struct shunt_hca_worker *worker, bool for_rails)
 	return result;
 }
 
+/* A socket is bound to an interface's index, and one that is made anew has another. */
+static bool has_lost_interface(const struct tcp_door *door)
+{
+	const struct tcp_socket *first =
+		list_first_entry(&door->listeners, struct tcp_socket, node);
+	char name[IF_NAMESIZE];
+	socklen_t length = sizeof(name);
+
+	return getsockopt(first->fd, SOL_SOCKET, SO_BINDTODEVICE, name, &length) && errno == ENODEV;
+}
+
 int tcp_listen(struct shunt_hca_worker *worker, bool for_rails)
 {
 	struct tcp_door *door = &worker->doors[for_rails];
 	int error = worker->timer ? 0 : tcp_timer_create(worker);
 
-	if (error || door->address.nr_ips)
+	if (error || (door->address.nr_ips && !(for_rails && has_lost_interface(door))))
 		return error;
 	for (int i = 0; i < PORT_TRIES; i++) {
 		tcp_sockets_close(&door->listeners);
