@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "transport/bond/state.h"
+#include "transport/rma/remote.h"
 
 /* Returns false if there is no room. */
 static bool inject(struct shunt_peer *peer, struct frame header, const void *bytes, uint32_t length)
@@ -124,6 +125,34 @@ static void a_long_message_whose_keys_fit_no_rail_is_streamed(void **state)
 	pair_close(&pair);
 }
 
+/* Likewise, and the rails fail while the key is being proved. */
+static void a_window_outlives_the_loss_of_its_rails(void **state)
+{
+	static uint64_t target, value = 7;
+	struct shunt_remote_info info = { .size = sizeof(info) };
+	struct shunt_window *window;
+	struct shunt_remote *remote;
+	struct shunt_request *put;
+	struct rail_keys *token;
+	struct shunt_key key;
+	struct pair pair;
+
+	pair_open(&pair, NULL);
+	assert_ok(shunt_window_create(pair.b.worker, &target, sizeof(target), NULL, &window));
+	assert_ok(shunt_window_key(window, &key));
+	assert_ok(shunt_remote_open(pair.a.peer, &key, sizeof(key), &remote));
+	assert_ok(shunt_remote_query(remote, NULL, 0, &info));
+	token = (void *)(uintptr_t)((struct key_device *)remote->bond_keys)->token_rkey;
+	token->count = 0;
+	assert_ok(shunt_put(remote, 0, &value, sizeof(value), NULL, &put));
+	assert_result(pair_wait(&pair, &put, NULL), -EHOSTUNREACH);
+	token->count = remote->key.nr_devices;
+	assert_ok(shunt_put(remote, 0, &value, sizeof(value), NULL, &put));
+	assert_ok(pair_wait(&pair, &put, NULL));
+	assert_int_equal(target, value);
+	pair_close(&pair);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -131,6 +160,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(frames_that_never_come_due_hold_bounded_memory),
 		cmocka_unit_test(packets_about_rails_that_cannot_be_end_the_peer),
 		cmocka_unit_test(a_long_message_whose_keys_fit_no_rail_is_streamed),
+		cmocka_unit_test(a_window_outlives_the_loss_of_its_rails),
 	};
 
 	fakenic_choose();

@@ -177,6 +177,12 @@ static int post(struct rma_flow *flow, struct part *part, struct rma_op *op, uin
 	return 0;
 }
 
+static int fail_for_want_of_a_rail(void)
+{
+	return fail(-EHOSTUNREACH,
+		    "the rails of all the devices that the window's key names have failed");
+}
+
 /* 0 if the window's key may be used now. */
 static int prove(struct shunt_remote *remote)
 {
@@ -185,6 +191,10 @@ static int prove(struct shunt_remote *remote)
 
 	if (remote->proved_at && clock_coarse_ns() - remote->proved_at < PROOF_LIFE_NS)
 		return 0;
+	if (remote->proof_had_no_rail) {
+		remote->proof_had_no_rail = false;
+		return fail_for_want_of_a_rail();
+	}
 	part = remote->is_proving ? NULL : next_part(remote, SHUNT_COPY_READ, 0, true);
 	if (!part)
 		return -EAGAIN;
@@ -288,6 +298,8 @@ static void end_proof(const struct part *part)
 
 	if (!part->access.status && *(uint64_t *)part->bounce == remote->key.token)
 		remote->proved_at = clock_coarse_ns();
+	else if (part->access.status == -EXDEV)
+		remote->proof_had_no_rail = true;
 	else
 		remote->error = -ESTALE;
 	remote->is_proving = false;
@@ -301,9 +313,7 @@ static bool end_part(const struct part *part)
 	int error = part->access.status;
 
 	if (error == -EXDEV)
-		error = fail(
-			-EHOSTUNREACH,
-			"the rails of all the devices that the window's key names have failed");
+		error = fail_for_want_of_a_rail();
 	else if (error)
 		error_set(error, "RDMA over %s has failed: %s",
 			  peer_device(op->flow->peer)->info->name, error_describe(error));
