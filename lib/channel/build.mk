@@ -14,7 +14,7 @@ NVCC_FLAGS = -O2 -Iinclude -gencode arch=$(OLDEST_CUDA_ARCH),code=$(OLDEST_CUDA_
 KERNEL_IMAGE := $(if $(HAVE_NVCC),$(if $(SANITIZE),,$(O)/obj/lib/channel/kernel.fatbin))
 KERNEL_OBJECT := $(O)/obj/lib/channel/image.o
 
-$(O)/obj/lib/channel/kernel.fatbin: $(wildcard lib/channel/kernel.*) $(DEVICE_HEADERS) \
+$(O)/obj/lib/channel/kernel.fatbin: $(wildcard lib/channel/kernel.* lib/channel/*.cuh) $(DEVICE_HEADERS) \
 		include/shunt/abi/channel.h
 	$(call quiet,NVCC) $(NVCC) $(NVCC_FLAGS) -Ilib -fatbin lib/channel/kernel.cu -o $@
 

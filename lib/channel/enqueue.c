@@ -18,7 +18,7 @@
 
 /* From this length on, helpers are launched only once there is something to move. */
 #define HUGE_BYTES (4 * MIB)
-#define BLOCKS_PER_PROCESSOR 3
+#define BLOCKS_PER_PROCESSOR 2
 #define START_PATIENCE_NS (10 * NS_PER_US)
 #define WAIT_PATIENCE_NS (20 * NS_PER_MS)
 
@@ -30,6 +30,7 @@ enum launch_kind {
 	/* No launch, but the memory operations that come in this place. */
 	LAUNCH_MEMOPS,
 	LAUNCH_AWAIT,
+	LAUNCH_COPY,
 	LAUNCH_MOVE,
 	LAUNCH_FINISH,
 	NR_LAUNCHES
@@ -47,6 +48,9 @@ struct order {
 	uint64_t stream_id;
 	/* Short transfers are then waited for last, in case they follow from the long ones. */
 	bool has_wide_waits;
+	/* The first block must then not wait for receives, which may follow from those sends. */
+	bool has_huge_sends;
+	uint64_t call;
 };
 
 static uint32_t blocks_for(const struct shunt_transfer *transfer)
@@ -69,6 +73,20 @@ static uint32_t blocks_for(const struct shunt_transfer *transfer)
 		 !transfer_is(transfer, SHUNT_DEV_STRIDED))
 		most = min_u64(most, max_u64(length / SHUNT_DEV_CELL_BYTES, SHUNT_DEV_PIECES));
 	return max_u64(min_u64(length / share, most), 1);
+}
+
+static bool is_huge_send(const struct shunt_transfer *transfer)
+{
+	return transfer_is(transfer, SHUNT_DEV_MAPPED) && transfer_is(transfer, SHUNT_DEV_SEND) &&
+	       transfer->device.length >= HUGE_BYTES;
+}
+
+/* Between claiming and counting no launch may wait for a peer, so one must hold all the items. */
+static bool may_claim(const struct order *order, const struct shunt_transfer *transfer)
+{
+	return order->call && order->count <= BATCH_ITEMS && is_huge_send(transfer) &&
+	       !transfer_is(transfer, SHUNT_DEV_STRIDED | SHUNT_DEV_PAGEABLE) &&
+	       !transfer->device.partitions;
 }
 
 static void plan_start(const struct order *order, const struct shunt_transfer *transfer,
@@ -99,9 +117,15 @@ static void plan_wait(const struct order *order, const struct shunt_transfer *tr
 	if (blocks_for(transfer) == 1 || (!is_mapped && transfer_is(transfer, SHUNT_DEV_SEND))) {
 		steps[order->has_wide_waits ? LAUNCH_FINISH : LAUNCH_AWAIT] |= STEP_FINISH;
 	} else if (is_mapped) {
-		if (transfer->device.length >= HUGE_BYTES)
+		if (is_huge_send(transfer) ||
+		    (transfer->device.length >= HUGE_BYTES && !order->has_huge_sends))
 			steps[LAUNCH_AWAIT] |= STEP_AWAIT_BULK;
 		steps[LAUNCH_MOVE] = STEP_HELP | STEP_FINISH;
+		if (may_claim(order, transfer)) {
+			steps[LAUNCH_AWAIT] |= STEP_CLAIM;
+			steps[LAUNCH_COPY] = STEP_CLAIM;
+			steps[LAUNCH_MOVE] |= STEP_COUNT_CLAIM;
+		}
 	} else {
 		steps[LAUNCH_AWAIT] |= STEP_AWAIT_BULK;
 		steps[LAUNCH_MOVE] = STEP_UNPACK;
@@ -175,39 +199,64 @@ static bool are_quick(const struct batch *batch)
 		(items->transfer.flags & SHUNT_DEV_SEND && is_quick(items + 1)));
 }
 
-static int launch_all(const struct order *order, enum launch_kind kind)
+static uint32_t blocks_in(enum launch_kind kind, const struct shunt_transfer *transfer,
+			  uint32_t steps)
 {
-	bool is_wide = kind == LAUNCH_PACK || kind == LAUNCH_PUSH || kind == LAUNCH_MOVE;
+	if (kind == LAUNCH_COPY)
+		return (transfer->device.length - 1) / COPY_BLOCK_BYTES + 1;
+	if (steps & STEP_COUNT_CLAIM)
+		return LINGERING_BLOCKS;
+	return kind == LAUNCH_PACK || kind == LAUNCH_PUSH || kind == LAUNCH_MOVE ?
+		       blocks_for(transfer) :
+		       1;
+}
+
+static int launch_batch(const struct order *order, enum launch_kind kind, struct batch *batch,
+			uint32_t blocks)
+{
 	struct shunt_hub *hub = order->hub;
-	struct batch batch;
-	struct gpu_launch launch = { hub->kernel, &batch, 1, KERNEL_THREADS };
-	const struct gpu_launch quick = { hub->quick_kernel, &batch, 1, KERNEL_THREADS };
+	struct gpu_launch launch = { hub->kernel, batch, blocks, KERNEL_THREADS };
 	int error;
 
-	batch.hub = hub->device;
+	if (kind == LAUNCH_COPY) {
+		launch.kernel = hub->copy_kernel;
+		launch.blocks *= batch->count;
+	} else if (are_quick(batch)) {
+		launch.kernel = hub->quick_kernel;
+	}
+	error = accelerator->stream_launch(hub->gpu.context, order->stream, &launch);
+	if (!error)
+		count_launched(order, batch);
+	return error;
+}
+
+static int launch_all(const struct order *order, enum launch_kind kind)
+{
+	struct batch batch;
+	uint32_t blocks = 1;
+	int error = 0;
+
+	batch.hub = order->hub->device;
 	batch.patience_ns = kind == LAUNCH_PUSH ? START_PATIENCE_NS : WAIT_PATIENCE_NS;
+	batch.call = order->call;
 	batch.count = 0;
-	for (size_t i = 0; i < order->count; i++) {
+	for (size_t i = 0; i < order->count && !error; i++) {
 		const struct shunt_transfer *transfer = order->transfers[i];
 		struct item *item = &batch.items[batch.count];
 
 		item->steps = steps_in(order, transfer, kind);
 		if (item->steps) {
 			fill_item(order, transfer, item);
-			launch.blocks = max_u64(launch.blocks, is_wide ? blocks_for(transfer) : 1);
+			blocks = max_u64(blocks, blocks_in(kind, transfer, item->steps));
 			batch.count++;
 		}
 		if (!batch.count || (batch.count < BATCH_ITEMS && i + 1 < order->count))
 			continue;
-		error = accelerator->stream_launch(hub->gpu.context, order->stream,
-						   are_quick(&batch) ? &quick : &launch);
-		if (error)
-			return error;
-		count_launched(order, &batch);
+		error = launch_batch(order, kind, &batch, blocks);
 		batch.count = 0;
-		launch.blocks = 1;
+		blocks = 1;
 	}
-	return 0;
+	return error;
 }
 
 /* These only spare the kernel that follows from spinning; it still does the real wait. */
@@ -258,7 +307,10 @@ static int enqueue_on_stream(struct order *order)
 			error = hold_in_graph(transfer, order->graph);
 		if (blocks_for(transfer) > 1 && transfer_is(transfer, SHUNT_DEV_MAPPED))
 			order->has_wide_waits = true;
+		order->has_huge_sends |= is_huge_send(transfer);
 	}
+	if (order->has_huge_sends && READ_ONCE(order->hub->nr_segments[SEGMENT_EXISTS]))
+		order->call = __atomic_add_fetch(&order->hub->nr_calls, 1, __ATOMIC_RELAXED);
 	for (int kind = 0; kind < NR_LAUNCHES && !error; kind++)
 		error = kind == LAUNCH_MEMOPS ? enqueue_memops(order) : launch_all(order, kind);
 	return error;

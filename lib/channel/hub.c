@@ -61,11 +61,13 @@ static int choose_gpu(struct shunt_hub *hub, const struct shunt_hub_attr *attr)
 
 static int load_kernel(struct shunt_hub *hub)
 {
-	int error =
-		accelerator->kernel_load(hub->gpu.context, channel_kernel_image, KERNEL_NAME, &hub->kernel) ?:
-			accelerator->kernel_load(hub->gpu.context, channel_kernel_image,
-						 QUICK_KERNEL_NAME, &hub->quick_kernel);
+	static const char *const names[] = { KERNEL_NAME, QUICK_KERNEL_NAME, COPY_KERNEL_NAME };
+	void **kernels[] = { &hub->kernel, &hub->quick_kernel, &hub->copy_kernel };
+	int error = 0;
 
+	for (size_t i = 0; i < ARRAY_SIZE(names) && !error; i++)
+		error = accelerator->kernel_load(hub->gpu.context, channel_kernel_image, names[i],
+						 kernels[i]);
 	if (error && !channel_kernel_image[0])
 		return fail(-ENOTSUP, "this Shunt has no channels: build it with nvcc on the PATH");
 	if (error)

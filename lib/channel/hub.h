@@ -98,7 +98,9 @@ struct shunt_hub {
 	enum shunt_channel_path path;
 	/* Streams and graphs wait by memory operations. */
 	bool is_time_sliced, avoids_spinning;
-	void *kernel, *quick_kernel;
+	void *kernel, *quick_kernel, *copy_kernel;
+	/* Counts the calls that claim; any thread adds to it. */
+	uint64_t nr_calls;
 	struct pool pinned, on_gpu;
 	/* On the GPU, and what was written there. */
 	struct shunt_dev_hub *device, device_copy;

@@ -34,3 +34,9 @@ extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)
 	share_parameter(&batch, &given, sizeof(batch));
 	see_through((const struct batch *)&batch, attempt);
 }
+
+extern "C" __global__ void __launch_bounds__(KERNEL_THREADS)
+	shunt_channel_copy_kernel(const __grid_constant__ struct batch batch)
+{
+	copy_claims(&batch, blockIdx.x, gridDim.x);
+}

@@ -3,9 +3,7 @@
 #ifndef CHANNEL_KERNEL_CUH
 #define CHANNEL_KERNEL_CUH
 
-#include <shunt/device.cuh>
-
-#include "channel/kernel.h"
+#include "channel/claims.cuh"
 
 SHUNT_DEV_INLINE void pack_share(const struct shunt_device_transfer *t, uint32_t block,
 				 uint32_t blocks)
@@ -197,8 +195,12 @@ SHUNT_DEV_INLINE void run_block(const struct batch *batch, uint32_t block, uint3
 		serve(batch, block);
 	if (blocks > 1)
 		do_shares(batch, block, blocks);
-	if (!block)
-		lead(batch->items, batch->count);
+	if (block)
+		return;
+	if (blocks > 1)
+		see_to_claims(batch, STEP_COUNT_CLAIM);
+	lead(batch->items, batch->count);
+	see_to_claims(batch, STEP_CLAIM);
 }
 
 #endif

@@ -10,6 +10,9 @@
 /* For short mapped items to start and finish. Its parameter is a batch, cut short after those. */
 #define QUICK_ITEMS 2
 #define QUICK_KERNEL_NAME "shunt_channel_quick_kernel"
+/* Copies what its items have claimed, each block this much. */
+#define COPY_KERNEL_NAME "shunt_channel_copy_kernel"
+#define COPY_BLOCK_BYTES 16384
 #define KERNEL_THREADS 256
 #define BATCH_ITEMS 8
 /* Blocks that may stay to help with a long transfer. More could crowd out what it waits for. */
@@ -26,6 +29,10 @@
 #define STEP_FINISH (1u << 5)
 /* Alone: waits for the last run, whose bytes may still be on their way out of the staging. */
 #define STEP_SETTLE (1u << 6)
+
+/* After all its waits, claims a send's bytes; and before any, counts them as sent. */
+#define STEP_CLAIM (1u << 7)
+#define STEP_COUNT_CLAIM (1u << 8)
 
 /* Other launches see to its bytes. */
 #define ITEM_IS_WIDE (1u << 0)
@@ -46,6 +53,8 @@ struct batch {
 	struct shunt_dev_hub *hub;
 	/* How long blocks that only help stay once there is nothing to do. */
 	uint64_t patience_ns;
+	/* The same for all the launches of one call, and for no others. */
+	uint64_t call;
 	uint32_t count;
 	struct item items[BATCH_ITEMS];
 };

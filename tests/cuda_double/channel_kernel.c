@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The channels' kernel, compiled for the CPU. */
+/* The channels' kernels, compiled for the CPU. */
+#include <string.h>
+
 #include "cuda_double/double.h"
 #include "cuda_double/kernels.h"
 
 #include "channel/kernel.cuh"
 
-void quick_kernel_run(void *batch)
+static void run_quick_block(const struct batch *batch, uint32_t block, uint32_t blocks)
 {
 	struct attempt attempt;
 
@@ -13,7 +15,16 @@ void quick_kernel_run(void *batch)
 		see_through(batch, attempt);
 }
 
-void channel_kernel_run(const void *parameter, unsigned int block, unsigned int blocks)
+static const struct channel_kernel kernels[] = {
+	{ KERNEL_NAME, run_block, sizeof(struct batch) },
+	{ QUICK_KERNEL_NAME, run_quick_block, BATCH_BYTES(QUICK_ITEMS) },
+	{ COPY_KERNEL_NAME, copy_claims, sizeof(struct batch) },
+};
+
+const struct channel_kernel *channel_kernel_named(const char *name)
 {
-	run_block(parameter, block, blocks);
+	for (size_t i = 0; i < ARRAY_SIZE(kernels); i++)
+		if (!strcmp(name, kernels[i].name))
+			return &kernels[i];
+	return NULL;
 }

@@ -129,6 +129,7 @@ struct op {
 	uint32_t action;
 	struct graph *graph;
 	void (*function)(void *arg);
+	const struct channel_kernel *kernel;
 	/* A copy of the op has its own copy of these. */
 	void *arg;
 	size_t arg_bytes;
@@ -165,9 +166,17 @@ unsigned int work_copies(void);
 unsigned int work_launches(void);
 int work_launch(void *stream, void (*function)(void *arg), const void *arg, size_t bytes);
 
-/* One block of the channels' kernel. */
-void channel_kernel_run(const void *parameter, unsigned int block, unsigned int blocks);
-void quick_kernel_run(void *batch);
+struct batch;
+
+/* As for the other kernels, its handle is its name. */
+struct channel_kernel {
+	const char *name;
+	void (*run_block)(const struct batch *batch, uint32_t block, uint32_t blocks);
+	size_t parameter_bytes;
+};
+
+/* NULL for any other name. */
+const struct channel_kernel *channel_kernel_named(const char *name);
 
 /* Breaks the captures that ban unsafe calls by a thread in `mode`, and says if there were any. */
 bool captures_break(int mode);

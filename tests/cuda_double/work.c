@@ -3,12 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "channel/kernel.h"
 #include "cuda_double/double.h"
 
 #define MAX_BLOCK_THREADS 1024
-
-static const char channel_kernel[] = KERNEL_NAME, quick_kernel[] = QUICK_KERNEL_NAME;
 
 static bool stores_refused;
 static unsigned int copy_count, launch_count;
@@ -93,7 +90,7 @@ static void run_kernel(const struct op *op)
 		op->function(op->arg);
 	else
 		for (unsigned int block = op->value; block--;)
-			channel_kernel_run(op->arg, block, op->value);
+			op->kernel->run_block(op->arg, block, op->value);
 	pthread_mutex_lock(&driver_lock);
 }
 
@@ -191,9 +188,9 @@ int cuLibraryLoadData(void **library, const void *code, int *jit_options, void *
 int cuLibraryGetKernel(void **kernel, void *library, const char *name)
 {
 	ENTER(NEEDS_INIT);
-	if (!strcmp(name, channel_kernel) || !strcmp(name, quick_kernel)) {
+	if (channel_kernel_named(name)) {
 		memory_expose();
-		*kernel = (void *)(strcmp(name, quick_kernel) ? channel_kernel : quick_kernel);
+		*kernel = (void *)channel_kernel_named(name)->name;
 	} else {
 		*kernel = strstr(library, name);
 	}
@@ -204,8 +201,7 @@ static bool *is_loaded(const void *kernel)
 {
 	struct context *context = current_context();
 
-	return kernel == channel_kernel || kernel == quick_kernel ? &context->has_channel_kernel :
-								    &context->has_kernel;
+	return channel_kernel_named(kernel) ? &context->has_channel_kernel : &context->has_kernel;
 }
 
 int cuKernelGetFunction(void **function, void *kernel)
@@ -249,6 +245,7 @@ int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsig
 {
 	static const char table_kernel[] = "shunt_copy_table",
 			  atomic_kernel[] = "shunt_atomic_word";
+	const struct channel_kernel *channel = channel_kernel_named(kernel);
 
 	ENTER(NEEDS_CONTEXT);
 	/* The driver would load it now, and block. */
@@ -257,16 +254,12 @@ int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsig
 	if (!grid_x || !block_x || block_x > MAX_BLOCK_THREADS)
 		return CUDA_INVALID_VALUE;
 	WRITE_ONCE(launch_count, launch_count + 1);
-	if (kernel == quick_kernel)
-		return enqueue(stream, (struct op){ .kind = OP_FUNCTION,
-						    .function = quick_kernel_run,
-						    .arg = arguments[0],
-						    .arg_bytes = BATCH_BYTES(QUICK_ITEMS) });
-	if (kernel == channel_kernel)
+	if (channel)
 		return enqueue(stream, (struct op){ .kind = OP_CHANNEL_KERNEL,
+						    .kernel = channel,
 						    .value = grid_x,
 						    .arg = arguments[0],
-						    .arg_bytes = sizeof(struct batch) });
+						    .arg_bytes = channel->parameter_bytes });
 	WRITE_ONCE(copy_count, copy_count + 1);
 	if (!strncmp(kernel, atomic_kernel, strlen(atomic_kernel)))
 		return launch_atomic(stream, arguments);

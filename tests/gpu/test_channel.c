@@ -332,11 +332,30 @@ static void send_ahead(struct team *team, bool binds)
 	buffer_destroy(&in);
 }
 
+/* In one call, and with the receiver's end of the message both aligned and not. */
+static void exchange_in_a_segment(struct team *team)
+{
+	struct buffer out = buffer_create(NULL, BUFFER_CUDA_MALLOC, LONG_BYTES + KIB);
+	struct buffer in = buffer_create(NULL, BUFFER_CUDA_MALLOC, LONG_BYTES + KIB);
+	struct shunt_segment *segment;
+
+	must(shunt_segment_create(team->hub, in.at, in.length, TEST_TIMEOUT_MS, &segment));
+	pass_round(team, &out, &in, LONG_BYTES, 1);
+	pass_round(team, &out, &in, LONG_BYTES - 1, 16);
+	/* A buffer outside the segment is still staged. */
+	pass_round(team, &in, &out, LONG_BYTES - 2, 3);
+	must(shunt_segment_destroy(segment, TEST_TIMEOUT_MS));
+	buffer_destroy(&out);
+	buffer_destroy(&in);
+}
+
 static void go_round_the_ring(struct team *team)
 {
 	send_ahead(team, false);
-	if (team_is_mapped(team))
+	if (team_is_mapped(team)) {
 		send_ahead(team, true);
+		exchange_in_a_segment(team);
+	}
 	send_to_self(team);
 }
 

@@ -208,6 +208,14 @@ struct shunt_dev_unpacking {
 	uint64_t partly;
 };
 
+/* The rest of a send, which one call has claimed for a kernel that only copies. */
+struct shunt_dev_claim {
+	/* 0 if there is none. */
+	uint64_t call;
+	char *to;
+	uint64_t offset;
+};
+
 /* A transfer's memory on the GPU. */
 struct shunt_dev_state {
 	struct shunt_dev_tally tally;
@@ -216,6 +224,7 @@ struct shunt_dev_state {
 	uint64_t unpacker;
 	/* What one kernel leaves for the next to unpack. */
 	struct shunt_dev_unpacking unpacking;
+	struct shunt_dev_claim claim;
 	/* SHUNT_DEV_ACTIVE while a run on the mapped path is pending, plus those who work on it. */
 	uint64_t users;
 	/* There is nothing to do for the run until the word at `cue` has this stamp. */

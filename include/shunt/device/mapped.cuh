@@ -14,7 +14,7 @@
 
 #include <shunt/device/runs.cuh>
 
-#define SHUNT_DEV_DIRECT_PIECE 65536
+#define SHUNT_DEV_DIRECT_PIECE 131072
 /* The most that one thread takes on, if it has the choice. */
 #define SHUNT_DEV_THREAD_BYTES 4096
 
