@@ -139,12 +139,12 @@ static void a_silent_rail_is_left_and_used_again_until_none_is_left(void **state
 	assert_int_equal(nic->pinned_bytes, 0);
 }
 
-/* Returns the milliseconds from before the first device's failure until after its return. */
+/* Returns the milliseconds from before the second device's failure until after its return. */
 static uint64_t fail_and_return(struct duet *duet)
 {
 	uint64_t start = test_now_ms();
 
-	nic->cut = 1u << 0;
+	nic->cut = 1u << 1;
 	duet_run_until(duet, SHUNT_RAIL_DOWN, 1);
 	nic->cut = 0;
 	duet_run_until(duet, SHUNT_RAIL_ACTIVE, 2);
@@ -155,11 +155,12 @@ static void a_rail_that_fails_again_at_once_rests(void **state)
 {
 	struct duet duet;
 
-	open_duet(&duet, "2", "2");
+	/* With two at the other end as well, the device would try a new partner meanwhile. */
+	open_duet(&duet, "2", "1");
 	nic->is_out_of_retries = true;
 	fail_and_return(&duet);
 	assert_true(fail_and_return(&duet) >= 1000);
-	assert_int_equal(rails_on(duet.pair.a.peer, "fakenic0").failures, 2);
+	assert_int_equal(rails_on(duet.pair.a.peer, "fakenic1").failures, 2);
 	duet_end(&duet);
 }
 
