@@ -125,31 +125,62 @@ static void a_long_message_whose_keys_fit_no_rail_is_streamed(void **state)
 	pair_close(&pair);
 }
 
-/* Likewise, and the rails fail while the key is being proved. */
-static void a_window_outlives_the_loss_of_its_rails(void **state)
+static uint64_t word;
+
+/* Opens b's `word` at a, and gives a's keys for it. */
+static struct shunt_remote *open_word(struct pair *pair, struct key_device *keys)
 {
-	static uint64_t target, value = 7;
 	struct shunt_remote_info info = { .size = sizeof(info) };
 	struct shunt_window *window;
 	struct shunt_remote *remote;
-	struct shunt_request *put;
-	struct rail_keys *token;
 	struct shunt_key key;
-	struct pair pair;
 
-	pair_open(&pair, NULL);
-	assert_ok(shunt_window_create(pair.b.worker, &target, sizeof(target), NULL, &window));
+	pair_open(pair, NULL);
+	assert_ok(shunt_window_create(pair->b.worker, &word, sizeof(word), NULL, &window));
 	assert_ok(shunt_window_key(window, &key));
-	assert_ok(shunt_remote_open(pair.a.peer, &key, sizeof(key), &remote));
+	assert_ok(shunt_remote_open(pair->a.peer, &key, sizeof(key), &remote));
 	assert_ok(shunt_remote_query(remote, NULL, 0, &info));
-	token = (void *)(uintptr_t)((struct key_device *)remote->bond_keys)->token_rkey;
+	memcpy(keys, remote->bond_keys, sizeof(*keys));
+	return remote;
+}
+
+static int put_word(struct pair *pair, struct shunt_remote *remote, uint64_t value)
+{
+	struct shunt_request *put;
+
+	return shunt_put(remote, 0, &value, sizeof(value), NULL, &put) ?:
+									 pair_wait(pair, &put, NULL);
+}
+
+/* Likewise, and the rails fail while the key is being proved. */
+static void a_window_outlives_the_loss_of_its_rails(void **state)
+{
+	struct key_device keys;
+	struct pair pair;
+	struct shunt_remote *remote = open_word(&pair, &keys);
+	struct rail_keys *token = (void *)(uintptr_t)keys.token_rkey;
+
 	token->count = 0;
-	assert_ok(shunt_put(remote, 0, &value, sizeof(value), NULL, &put));
-	assert_result(pair_wait(&pair, &put, NULL), -EHOSTUNREACH);
+	assert_result(put_word(&pair, remote, 1), -EHOSTUNREACH);
 	token->count = remote->key.nr_devices;
-	assert_ok(shunt_put(remote, 0, &value, sizeof(value), NULL, &put));
-	assert_ok(pair_wait(&pair, &put, NULL));
-	assert_int_equal(target, value);
+	assert_ok(put_word(&pair, remote, 2));
+	assert_int_equal(word, 2);
+	pair_close(&pair);
+}
+
+/* As if the window had gone while a chunk waited for a rail. */
+static void a_key_that_is_refused_breaks_one_rail_only(void **state)
+{
+	struct key_device keys;
+	struct pair pair;
+	struct shunt_remote *remote = open_word(&pair, &keys);
+
+	*(struct rail_keys *)(uintptr_t)keys.rkey = *(struct rail_keys *)(uintptr_t)keys.token_rkey;
+	assert_result(put_word(&pair, remote, 3), -EACCES);
+	assert_int_equal(rails_on(pair.a.peer, "fakenic0").failures +
+				 rails_on(pair.a.peer, "fakenic1").failures,
+			 1);
+	assert_ok(shunt_peer_status(pair.a.peer));
 	pair_close(&pair);
 }
 
@@ -161,6 +192,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(packets_about_rails_that_cannot_be_end_the_peer),
 		cmocka_unit_test(a_long_message_whose_keys_fit_no_rail_is_streamed),
 		cmocka_unit_test(a_window_outlives_the_loss_of_its_rails),
+		cmocka_unit_test(a_key_that_is_refused_breaks_one_rail_only),
 	};
 
 	fakenic_choose();

@@ -79,13 +79,12 @@ static bool reap(struct bond *bond, struct bond_rail *rail)
 
 		if (status == -EINPROGRESS || (status && rail->fault))
 			break;
-		if (status && status != -EACCES && !progress_of(chunk->whole)->error) {
+		/* A bad key breaks the QP only on RDMA. */
+		if (status == -EACCES ? bond->device.caps & SHUNT_CAP_ASYNC_WRITE :
+					status && !progress_of(chunk->whole)->error) {
 			rail_fault(bond, rail, status);
 			break;
 		}
-		/* Such a device fails all that is behind a bad key in the same way. */
-		if (status == -EACCES && bond->device.caps & SHUNT_CAP_ASYNC_WRITE)
-			rail_fault(bond, rail, status);
 		rail->nr_chunks--;
 		rail->has_moved = true;
 		rail->total_bytes += status ? 0 : chunk->length;
@@ -300,12 +299,17 @@ void reads_leave_rail(struct bond *bond, struct bond_rail *rail)
 {
 	uint64_t quiet_at = rail->peer_has_closed ? 0 : clock_ns() + PACKET_LIFE_NS;
 	struct chunk *chunk, *next;
+	bool is_first_failure = true;
 
 	list_for_each_entry_safe(chunk, next, &rail->chunks, node) {
 		if (!chunk->part.status) {
 			end_chunk(chunk, 0);
 			continue;
 		}
+		/* Its key would break each rail in turn. Those behind it only share its status. */
+		if (is_first_failure && chunk->part.status == -EACCES)
+			set_error(chunk->whole, -EACCES);
+		is_first_failure = false;
 		if (++chunk->repeats > MAX_REPEATS)
 			set_error(chunk->whole, -EIO);
 		chunk->last_rail = rail;
