@@ -158,6 +158,39 @@ static void a_rail_returns_on_an_interface_that_is_made_anew(void **state)
 	duet_end(&duet);
 }
 
+/* Its bytes wait in the sender's socket, and come once the cable is back. */
+static void nothing_lands_after_a_receive_is_cancelled_across_a_cut(void **state)
+{
+	static char out[16 * TEST_MIB], in[sizeof(out)];
+	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS, before;
+	struct shunt_request *send, *recv;
+	struct pair pair;
+
+	lay_two_cables();
+	pair_open_apart(&pair, NULL);
+	pair_connect(&pair);
+	pair_exchange(&pair);
+	memset(out, 1, sizeof(out));
+	send = start_send(&pair.a, out, sizeof(out), 1);
+	pair_settle(&pair);
+	recv = start_recv(&pair.b, in, sizeof(in), 1);
+	set_cable("eth1", false);
+	pair_turn(&pair, deadline);
+	assert_ok(shunt_cancel(recv));
+	assert_result(pair_wait(&pair, &recv, NULL), -ECANCELED);
+	pattern_fill(in, sizeof(in), 2);
+	set_cable("eth1", true);
+	assert_result(pair_wait(&pair, &send, NULL), -ECANCELED);
+	/* What that rail reads from now on is behind them. */
+	before = rails_on(pair.b.peer, "tcp-eth1").bytes;
+	while (rails_on(pair.b.peer, "tcp-eth1").bytes < before + LONG_BYTES) {
+		assert_true(test_now_ms() < deadline);
+		pair_exchange(&pair);
+	}
+	assert_true(pattern_matches(in, sizeof(in), 2));
+	pair_close(&pair);
+}
+
 /* Both interfaces stay up, and no error comes back: the packets just go astray. */
 static void lead_eth0_astray(void)
 {
@@ -302,6 +335,7 @@ int main(int argc, char **argv)
 		network_test(each_rail_fails_and_returns_and_then_both_fail),
 		network_test(the_first_rail_to_fail_may_be_the_only_one_to_return),
 		network_test(a_rail_returns_on_an_interface_that_is_made_anew),
+		network_test(nothing_lands_after_a_receive_is_cancelled_across_a_cut),
 		network_test(a_silent_cut_costs_far_less_than_the_peer_timeout),
 		network_test(an_idle_link_that_times_out_moves_to_another_network),
 		network_test(a_link_that_is_reset_is_dialled_again),
