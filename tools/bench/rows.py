@@ -102,6 +102,7 @@ CHANNEL_ROWS = [
     ChannelRow("8 B by MPI-ACX, stream", Job("stream", 8, CHANNEL_TRIPS), is_mpi_acx=True),
     ChannelRow("8 B by MPI-ACX, graph", Job("graph", 8, CHANNEL_TRIPS), is_mpi_acx=True),
     ChannelRow("256 MiB, bound", CHANNEL_BULK, "bytes_per_s", flags=UNTIMED, ratio=0.9),
+    ChannelRow("2 GiB, bound", Job("stream_bw", 2048 * MIB, 25), "bytes_per_s", flags=UNTIMED),
     ChannelRow("256 MiB, unbound", dataclasses.replace(CHANNEL_BULK, iters=20), "bytes_per_s",
                flags=(*UNTIMED, "--unbound")),
 ]
