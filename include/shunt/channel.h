@@ -190,7 +190,8 @@ SHUNT_API int shunt_enqueue_start(struct shunt_queue *queue,
 /*
  * Holds up the queue until the transfers have ended, wherever they were started: their buffers are
  * then the program's again. A failure releases it too. The wait covers every start that has been
- * enqueued on a stream or has run; if graphs or kernels start it, also one more than the last did.
+ * enqueued on a stream or has run. If graphs start it, or only kernels do, it also covers one more
+ * than the last wait did.
  */
 SHUNT_API int shunt_enqueue_wait(struct shunt_queue *queue, struct shunt_transfer *const *transfers,
 				 size_t count);

@@ -154,6 +154,10 @@ static void fill_item(const struct order *order, const struct shunt_transfer *tr
 		      (transfer->on_awaited ? ITEM_TELLS_PROXY : 0) |
 		      (order->hub->avoids_spinning ? ITEM_AFTER_MEMOP : 0);
 	item->least = 0;
+	/* A wait that follows tells as much, but too late for a host that marks partitions. */
+	if (item->steps & STEP_START && !order->graph && transfer_has_other_starters(transfer) &&
+	    (!(order->what & WAITS) || transfer->device.partitions))
+		item->flags |= ITEM_TELLS_START;
 	if (order->what & STARTS)
 		return;
 	item->least = transfer->device.base + transfer->starts;
@@ -172,6 +176,8 @@ static void count_launched(const struct order *order, const struct batch *batch)
 			transfer->is_started_by_graph = true;
 		else if (item->steps & STEP_START)
 			WRITE_ONCE(transfer->starts, transfer->starts + 1);
+		if (item->flags & ITEM_TELLS_START)
+			transfer->told_start = ++transfer->stream_waits;
 		if (item->steps & STEP_FINISH && !order->graph) {
 			transfer->stream_waits++;
 			transfer->ends_with_wait = true;

@@ -75,7 +75,8 @@ int shunt_transfer_start(struct shunt_transfer *const *transfers, size_t count)
 	int error = transfers_check(transfers, count);
 
 	for (size_t i = 0; i < count && !error; i++) {
-		if (transfer_ended(transfers[i]) < transfer_last_run(transfers[i]))
+		if (transfer_start_is_queued(transfers[i]) ||
+		    transfer_ended(transfers[i]) < transfer_last_run(transfers[i]))
 			return fail(-EBUSY, "the last run of transfer %zu has yet to end", i);
 		error = transfer_use(transfers[i], 0, true);
 	}
@@ -150,11 +151,11 @@ struct waiting {
 	struct shunt_transfer *transfer;
 	uint64_t run;
 	struct shunt_transfer_status *status;
+	bool knows_run;
 };
 
-static int check_ended(void *arg)
+static int check_ended(const struct waiting *waiting)
 {
-	const struct waiting *waiting = arg;
 	struct shunt_transfer *transfer = waiting->transfer;
 	struct shunt_dev_tally *tally = transfer_tally(transfer);
 	int64_t failure = transfer->hub->failures[transfer->device.rank], outcome;
@@ -177,6 +178,20 @@ static int check_ended(void *arg)
 	return transfer_report(transfer, outcome, waiting->status);
 }
 
+static int go_on_waiting(void *arg)
+{
+	struct waiting *waiting = arg;
+	const struct shunt_transfer *transfer = waiting->transfer;
+
+	if (!waiting->knows_run) {
+		if (transfer_start_is_queued(transfer) && !transfer->hub->has_lost_gpu)
+			return -EINPROGRESS;
+		waiting->run = max_u64(waiting->run, transfer_last_run(transfer));
+		waiting->knows_run = true;
+	}
+	return check_ended(waiting);
+}
+
 int shunt_transfer_wait(struct shunt_transfer *transfer, int timeout_ms,
 			struct shunt_transfer_status *status)
 {
@@ -185,17 +200,15 @@ int shunt_transfer_wait(struct shunt_transfer *transfer, int timeout_ms,
 
 	if (error)
 		return error;
-	waiting.run = transfer_last_run(transfer);
 	if (transfer_counts_waits(transfer))
-		waiting.run =
-			max_u64(waiting.run, max_u64(READ_ONCE(transfer_tally(transfer)->awaited),
-						     transfer->device.base) +
-						     1);
-	error = hub_wait(transfer->hub, check_ended, &waiting,
+		waiting.run = 1 + max_u64(READ_ONCE(transfer_tally(transfer)->awaited),
+					  transfer->device.base);
+	error = hub_wait(transfer->hub, go_on_waiting, &waiting,
 			 deadline_after(clock_ns(), timeout_ms));
 	if (error == -EINPROGRESS)
 		return fail(error, "after %d ms the transfer %s", timeout_ms,
-			    READ_ONCE(transfer_tally(transfer)->started) < waiting.run ?
+			    !waiting.knows_run || READ_ONCE(transfer_tally(transfer)->started) <
+							  waiting.run ?
 				    "has not been started by its stream, graph or kernel" :
 				    "still waits for the other end, or for its partitions");
 	transfer->was_asked_for_result = true;
@@ -207,13 +220,15 @@ int shunt_transfer_result(struct shunt_transfer *transfer, struct shunt_transfer
 	int error = transfer_check(transfer);
 	int64_t outcome;
 	uint64_t ended;
+	bool is_queued;
 
 	if (error)
 		return error;
 	hub_lock(transfer->hub);
+	is_queued = transfer_start_is_queued(transfer);
 	ended = transfer_ended(transfer);
 	outcome = READ_ONCE(transfer_tally(transfer)->outcome);
-	if (ended == transfer->device.base || ended < transfer_last_run(transfer))
+	if (is_queued || ended == transfer->device.base || ended < transfer_last_run(transfer))
 		outcome = (int64_t)transfer->hub->failures[transfer->device.rank] ?: -EINPROGRESS;
 	if (outcome == -EINPROGRESS) {
 		error = fail(-EINPROGRESS, "the transfer has not ended");
@@ -252,6 +267,7 @@ static int try_marking(void *arg)
 {
 	const struct marking *marking = arg;
 	struct shunt_transfer *transfer = marking->transfer;
+	bool is_queued = transfer_start_is_queued(transfer);
 	uint64_t run = transfer_last_run(transfer);
 	struct shunt_dev_words request = { SHUNT_DEV_CELL_READY, 0, marking->first,
 					   marking->count };
@@ -263,7 +279,8 @@ static int try_marking(void *arg)
 	if (error)
 		return error;
 	/* A stream has yet to get to the start, or the GPU to the last request. */
-	if ((proxy_has_part ? transfer->run.number : READ_ONCE(transfer_tally(transfer)->started)) <
+	if (is_queued ||
+	    (proxy_has_part ? transfer->run.number : READ_ONCE(transfer_tally(transfer)->started)) <
 		    run ||
 	    (is_for_gpu && !host_link_has_room(transfer->hub)))
 		return -EINPROGRESS;
@@ -303,8 +320,11 @@ static int check_arrived(void *arg)
 	const struct marking *asked = arg;
 	struct shunt_transfer *transfer = asked->transfer;
 	struct shunt_dev_tally *tally = transfer_tally(transfer);
-	uint64_t run = transfer_last_run(transfer);
+	uint64_t run;
 
+	if (transfer_start_is_queued(transfer))
+		return 0;
+	run = transfer_last_run(transfer);
 	if (transfer_ended(transfer) >= run) {
 		int64_t outcome = READ_ONCE(tally->outcome);
 

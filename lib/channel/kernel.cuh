@@ -58,6 +58,12 @@ SHUNT_DEV_INLINE void count_wait(const struct item *item)
 				shunt_dev_add(&t->state->stream_waits, 1) + 1);
 }
 
+SHUNT_DEV_SLOW void tell_start(const struct item *item)
+{
+	shunt_dev_fence_system();
+	count_wait(item);
+}
+
 SHUNT_DEV_INLINE void let_go(const struct item *item)
 {
 	if (item->flags & ITEM_TELLS_PROXY)
@@ -90,6 +96,8 @@ SHUNT_DEV_INLINE void lead(const struct item *items, uint32_t count)
 				    how_of(item) | (waits ? SHUNT_DEV_WILL_WAIT : 0),
 				    &last_run) >= 0)
 			ended |= 1u << i;
+		if (item->flags & ITEM_TELLS_START && shunt_dev_leads(SHUNT_BLOCK))
+			tell_start(item);
 	}
 	for (uint32_t i = 0; i < count; i++) {
 		const struct item *item = &items[i];

@@ -41,6 +41,8 @@
 #define ITEM_ON_STREAM (1u << 2)
 #define ITEM_TELLS_PROXY (1u << 3)
 #define ITEM_AFTER_MEMOP (1u << 4)
+/* The host cannot know the number of the run, so the start counts as one of the stream's waits. */
+#define ITEM_TELLS_START (1u << 5)
 
 struct item {
 	struct shunt_device_transfer transfer;

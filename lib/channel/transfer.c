@@ -298,6 +298,8 @@ int transfer_use(struct shunt_transfer *transfer, uint64_t stream, bool starts)
 	int error;
 
 	transfer->ends_with_wait = false;
+	if (starts && transfer_has_other_starters(transfer))
+		WRITE_ONCE(transfer->starts, transfer_last_run(transfer) - device->base);
 	if (transfer->is_urgent)
 		proxy_rouse(transfer->hub);
 	if (transfer->is_prepared) {
@@ -356,9 +358,11 @@ int shunt_transfer_device(struct shunt_transfer *transfer, struct shunt_device_t
 		error = fail(-EINVAL, "the handle to fill is NULL");
 	if (!error)
 		error = transfer_use(transfer, 0, false);
-	if (!error)
-		*handle = transfer->device;
-	return error;
+	if (error)
+		return error;
+	transfer->has_handle = true;
+	*handle = transfer->device;
+	return 0;
 }
 
 int transfer_report(struct shunt_transfer *transfer, int64_t outcome,

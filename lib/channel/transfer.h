@@ -42,9 +42,11 @@ struct shunt_transfer {
 
 	/* These belong to the thread that uses it, and then to whoever reaps it. */
 	uint64_t starts, stream_waits;
+	/* What `stream_waits` came to with the last start that counts as one: ITEM_TELLS_START. */
+	uint64_t told_start;
 	/* The stream that has had all its uses, or 0; and whether the last was a wait. */
 	uint64_t only_stream;
-	bool ends_with_wait, is_started_by_graph, was_asked_for_result, is_listed;
+	bool ends_with_wait, is_started_by_graph, has_handle, was_asked_for_result, is_listed;
 	struct graph_holds *holds;
 	/* The partitions that the host has marked, or has asked to be unpacked, in that run. */
 	uint64_t *host_marks, host_marks_run;
@@ -86,6 +88,20 @@ static inline uint64_t transfer_last_run(const struct shunt_transfer *transfer)
 	return max_u64(
 		max_u64(load_acquire(&transfer_tally(transfer)->started), transfer_ended(transfer)),
 		transfer->device.base + READ_ONCE(transfer->starts));
+}
+
+/* Graphs and kernels start it without the host's knowing, so `starts` can fall short. */
+static inline bool transfer_has_other_starters(const struct shunt_transfer *transfer)
+{
+	return transfer->is_started_by_graph || transfer->has_handle;
+}
+
+/* For such a transfer: transfer_last_run() may miss a start that a stream has yet to get to. */
+static inline bool transfer_start_is_queued(const struct shunt_transfer *transfer)
+{
+	/* Pairs with the fence in tell_start(). */
+	return transfer->told_start &&
+	       load_acquire(&transfer->device.record->stream_waits) < transfer->told_start;
 }
 
 /* Whether a wait is for one more run than the last wait was. */

@@ -155,6 +155,62 @@ static void start_here_and_wait_there(struct team *team, enum place start, enum 
 	require(!waits || !cu.cuGraphExecDestroy(waits));
 }
 
+static void note_free(void *is_freed)
+{
+	WRITE_ONCE(*(bool *)is_freed, true);
+}
+
+static struct gate make_gate(const struct team *team)
+{
+	struct gate gate = gate_create(true);
+
+	gate.stream = team->stream;
+	return gate;
+}
+
+/* The host has counted none of the graph's runs, which must not pass for the stream's. */
+static void start_behind_a_graph(struct team *team)
+{
+	static bool is_freed;
+	struct shunt_transfer_attr attr = { .size = sizeof(attr),
+					    .on_free = note_free,
+					    .user = &is_freed };
+	struct buffer buffer = buffer_create(NULL, BUFFER_PINNED, 16);
+	struct ring ring = ring_create(team, 2, buffer.at, buffer.at + 8, 8, &attr);
+	struct shunt_transfer *receive = ring.transfers[RING_RECEIVE];
+	void *graph = make_graph(team, CAPTURED, shunt_enqueue_run, &ring);
+	struct gate before_graph = make_gate(team), before_start = make_gate(team);
+
+	is_freed = false;
+	buffer_fill(&buffer, 0, 8, 1);
+	buffer_fill(&buffer, 8, 8, 0);
+	gate_close(&before_graph);
+	for (int i = 0; i < 2; i++)
+		require(!cu.cuGraphLaunch(graph, team->stream));
+	gate_close(&before_start);
+	must(shunt_enqueue_start(&team->queue, ring.transfers, 2));
+	shunt_transfer_free(ring.transfers[RING_SEND]);
+	gate_open(&before_graph);
+	while (memcmp(buffer.at + 8, buffer.at, 8) != 0)
+		test_sleep_us(100);
+	team_meet(team);
+	/* CUDA does not promise that this returns while a stream stands still. */
+	require(driver_is_real || !cu.cuGraphExecDestroy(graph));
+	require_error(shunt_transfer_wait(receive, 30, NULL), -EINPROGRESS, "not been started");
+	require(shunt_transfer_result(receive, NULL) == -EINPROGRESS && !READ_ONCE(is_freed));
+	require_error(shunt_transfer_start(&receive, 1), -EBUSY, "yet to end");
+	pattern_fill(buffer.at, 8, 2);
+	gate_open(&before_start);
+	must(shunt_transfer_wait(receive, TEST_TIMEOUT_MS / 4, NULL));
+	require(pattern_matches(buffer.at + 8, 8, 2));
+	require(!driver_is_real || !cu.cuGraphExecDestroy(graph));
+	while (!READ_ONCE(is_freed))
+		test_sleep_us(100);
+	shunt_transfer_free(receive);
+	team_sync(team);
+	buffer_destroy(&buffer);
+}
+
 static void mix_places(struct team *team)
 {
 	static const size_t lengths[] = { 8, 200000 };
@@ -170,6 +226,7 @@ static void mix_places(struct team *team)
 		buffer_destroy(&out);
 		buffer_destroy(&in);
 	}
+	start_behind_a_graph(team);
 }
 
 static void any_start_meets_any_wait(int rank, int socket)
