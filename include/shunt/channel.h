@@ -41,6 +41,9 @@ enum shunt_channel_path {
 /* Wait in kernels, even on a GPU that is time-sliced, and never by stream memory operations. */
 #define SHUNT_HUB_NO_MEMOPS (1u << 2)
 
+/* The default for `timeout_ms`. */
+#define SHUNT_HUB_TIMEOUT_MS 600000
+
 struct shunt_hub_attr {
 	uint32_t size;
 	uint32_t flags;
@@ -81,6 +84,12 @@ SHUNT_API int shunt_hub_size(const struct shunt_hub *hub);
  * SHUNT_ANY_RANK, the first such failure, or else that of a transfer that was freed unasked.
  */
 SHUNT_API int shunt_hub_status(struct shunt_hub *hub, int rank);
+
+/*
+ * Ends all traffic with `rank` for good, as a timeout does: what waits for it is released with
+ * -ECONNABORTED, and both ranks' errors then give `why`.
+ */
+SHUNT_API int shunt_hub_abandon(struct shunt_hub *hub, int rank, const char *why);
 
 /* Channels */
 
@@ -136,6 +145,8 @@ struct shunt_channel_info {
 	/* The plug-in that the proxies use; empty until they have connected. */
 	char plugin[SHUNT_NAME_MAX];
 	char why[256];
+	/* The receives with this rank and tag that have started, and have yet to end. */
+	uint32_t nr_pending_receives;
 };
 
 SHUNT_API int shunt_channel_query(struct shunt_channel *channel, struct shunt_channel_info *info);

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "channel/hub.h"
+#include "channel/transfer.h"
 #include "util/settings.h"
 
 enum {
@@ -204,6 +204,21 @@ static const char *explain_path(const struct shunt_channel *channel)
 					"";
 }
 
+static uint32_t count_pending_receives(const struct shunt_channel *channel)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < READ_ONCE(channel->hub->places_used); i++) {
+		const struct shunt_transfer *transfer = place_holder(channel->hub, i);
+
+		count += transfer && !transfer_is(transfer, SHUNT_DEV_SEND) &&
+			 transfer->device.rank == (uint32_t)channel->rank &&
+			 transfer->tag == channel->tag && transfer->driver == channel->driver &&
+			 READ_ONCE(transfer_tally(transfer)->started) > transfer_ended(transfer);
+	}
+	return count;
+}
+
 int shunt_channel_query(struct shunt_channel *channel, struct shunt_channel_info *info)
 {
 	struct shunt_channel_info ours = {};
@@ -218,6 +233,7 @@ int shunt_channel_query(struct shunt_channel *channel, struct shunt_channel_info
 	peer = channel->hub->members[channel->rank].peer;
 	if (peer)
 		memcpy(ours.plugin, peer->facts.plugin, sizeof(ours.plugin));
+	ours.nr_pending_receives = count_pending_receives(channel);
 	hub_unlock(channel->hub);
 	return sized_write(info, &ours, sizeof(ours), "shunt_channel_info");
 }

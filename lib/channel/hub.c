@@ -390,3 +390,18 @@ int shunt_hub_status(struct shunt_hub *hub, int rank)
 	hub_unlock(hub);
 	return error;
 }
+
+int shunt_hub_abandon(struct shunt_hub *hub, int rank, const char *why)
+{
+	int error = hub_check(hub) ?: hub_check_rank(hub, rank);
+
+	if (error)
+		return error;
+	if (!why)
+		return fail(-EINVAL, "the reason is NULL");
+	hub_lock(hub);
+	member_fail(hub, rank, fail(-ECONNABORTED, "%s", why));
+	hub_unlock(hub);
+	proxy_rouse(hub);
+	return 0;
+}

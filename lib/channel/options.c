@@ -6,7 +6,6 @@
 #include "channel/hub.h"
 #include "util/settings.h"
 
-#define DEFAULT_TIMEOUT_MS 600000
 #define DEFAULT_TRANSFERS 32768
 /* A trigger has no room for more. */
 #define MAX_TRANSFERS ((1u << (SHUNT_DEV_KIND_SHIFT - SHUNT_DEV_INDEX_SHIFT)) - 64)
@@ -17,7 +16,7 @@ static int read_timeout(struct shunt_hub *hub, int given_ms)
 	char *end;
 	long seconds;
 
-	hub->timeout_ms = given_ms ?: DEFAULT_TIMEOUT_MS;
+	hub->timeout_ms = given_ms ?: SHUNT_HUB_TIMEOUT_MS;
 	if (given_ms || !text)
 		return 0;
 	seconds = strtol(text, &end, 10);

@@ -199,10 +199,44 @@ static void a_deadline_releases_them_and_says_why(int rank, int socket)
 	teams_run(2, WAYS_WITH_TCP | WAY_SLICED_MAPPED, time_out, be_impatient);
 }
 
+static uint32_t count_pending(const struct team *team)
+{
+	struct shunt_channel_info info;
+
+	info.size = sizeof(info);
+	must(shunt_channel_query(team_channel(team, team->next, STREAM, 0), &info));
+	return info.nr_pending_receives;
+}
+
+static void abandon_rank_1(struct team *team)
+{
+	struct waiters all;
+
+	prepare(team, &all);
+	require_error(shunt_hub_abandon(team->hub, 2, "no use"), -EINVAL, "no rank 2");
+	require_error(shunt_hub_abandon(team->hub, 1, NULL), -EINVAL, "NULL");
+	require(!count_pending(team));
+	begin_waiting(&all, STREAM);
+	while (count_pending(team) != 1)
+		test_sleep_us(100);
+	team_meet(team);
+	if (!team->rank)
+		must(shunt_hub_abandon(team->hub, 1, "it is no use"));
+	require_released(&all, STREAM, -ECONNABORTED, "it is no use");
+	team_meet(team);
+	finish(team, &all);
+}
+
+static void the_program_can_release_them(int rank, int socket)
+{
+	teams_run(2, WAYS_USUAL, abandon_rank_1, NULL);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct gpu_test tests[] = {
 		GPU_TEST(a_deadline_releases_them_and_says_why, 0),
+		GPU_TEST(the_program_can_release_them, TEST_DOUBLE_ONLY),
 		GPU_TEST(a_death_releases_streams_graphs_and_kernels, TEST_KILLS),
 	};
 

@@ -94,24 +94,47 @@ void a_peer_needs_no_mpix_at_all(void)
 	a_peer_answers_with_plain_calls();
 }
 
+static void enqueue_against_plain_calls(void)
+{
+	MPIX_Request requests[2];
+	MPI_Status statuses[2];
+	void *graph;
+
+	hush();
+	require(!MPIX_Isend_enqueue(out_ints, 1, MPI_INT, 1, 7, MPI_COMM_WORLD, &requests[0],
+				    ON_STREAM));
+	/* This comes first, but has no receive pending, so it is no fault. */
+	require(!MPIX_Irecv_enqueue(in_ints, 1, MPI_INT, 1, 9, MPI_COMM_WORLD, &requests[1],
+				    MPIX_QUEUE_CUDA_GRAPH, &graph));
+	require(!MPIX_Request_free(&requests[1]) && !cu.cuGraphDestroy(graph));
+	require(!MPIX_Irecv_enqueue(in_ints, 1, MPI_INT, 1, 8, MPI_COMM_WORLD, &requests[1],
+				    ON_STREAM));
+	require(!MPIX_Waitall_enqueue(2, requests, statuses, ON_STREAM));
+	synchronise();
+	require(has_said("rank 1 sent tag 8 with a plain MPI call"));
+	require(status_is(&statuses[1], 1, 8, MPI_ERR_OTHER, 0));
+	for (int tag = 8; tag <= 9; tag++)
+		MPI_Recv(in_ints, 1, MPI_INT, 1, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
 /* A rank that is waiting in MPI_Recv() looks no different to the library. */
 void a_plain_peer_is_told_of_the_setting(void)
 {
-	MPIX_Request request = MPIX_REQUEST_NULL;
-
 	unsetenv(SETTING);
 	require(!MPIX_Init());
 	if (rank == 0) {
-		require(!MPIX_Isend_enqueue(out_ints, 1, MPI_INT, 1, 7, MPI_COMM_WORLD, &request,
-					    ON_STREAM));
+		enqueue_against_plain_calls();
 	} else if (rank == 1) {
 		hush();
-		while (!hushed_text_has(SETTING "=1"))
+		for (int tag = 9; tag >= 8; tag--)
+			MPI_Send(out_ints, 1, MPI_INT, 0, tag, MPI_COMM_WORLD);
+		while (!hushed_text_has("rank 0 enqueued a "))
 			test_sleep_us(100000);
-		require(has_said("rank 0 enqueued a send to this rank with tag 7"));
-		require(!MPIX_Irecv_enqueue(in_ints, 1, MPI_INT, 0, 7, MPI_COMM_WORLD, &request,
-					    ON_STREAM));
+		require(has_said("Plain MPI calls meet it only if you set " SETTING "=1"));
 	}
 	rest_at_barrier();
-	require(!MPIX_Wait(&request, MPI_STATUS_IGNORE) && !MPIX_Finalize());
+	if (rank == 0)
+		require_refusal(MPIX_Finalize(), MPI_ERR_OTHER, SETTING "=1");
+	else
+		MPIX_Finalize();
 }

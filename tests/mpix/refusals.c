@@ -118,7 +118,7 @@ void failures_that_nothing_asked_for_are_told_at_the_end(void)
 	require_refusal(MPIX_Finalize(), MPI_ERR_TRUNCATE, "longer than its receive");
 }
 
-void a_wait_that_times_out_names_the_setting(void)
+static void time_out(bool on_host)
 {
 	MPIX_Request request;
 	MPI_Status status;
@@ -134,10 +134,19 @@ void a_wait_that_times_out_names_the_setting(void)
 	}
 	require(!MPIX_Irecv_enqueue(in_ints, 1, MPI_INT, previous, 0, MPI_COMM_WORLD, &request,
 				    ON_STREAM));
-	require_refusal(MPIX_Wait_enqueue(&request, &status, ON_STREAM) ?:
-				cu.cuStreamSynchronize(stream),
-			0, "a receive from rank");
+	if (on_host)
+		require_refusal(MPIX_Wait(&request, &status), MPI_ERR_OTHER, "the host waited 1 s");
+	else
+		require_refusal(MPIX_Wait_enqueue(&request, &status, ON_STREAM) ?:
+					cu.cuStreamSynchronize(stream),
+				0, "a receive from rank");
 	require(status_is(&status, previous, 0, MPI_ERR_OTHER, 0));
 	rest_at_barrier();
 	require_refusal(MPIX_Finalize(), MPI_ERR_OTHER, "SHUNT_MPIX_USE_MPI=1");
+}
+
+void a_wait_that_times_out_names_the_setting(void)
+{
+	time_out(false);
+	time_out(true);
 }

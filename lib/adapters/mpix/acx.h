@@ -21,8 +21,10 @@
 	X(hub_create)          \
 	X(hub_destroy)         \
 	X(hub_status)          \
+	X(hub_abandon)         \
 	X(channel_open)        \
 	X(channel_close)       \
+	X(channel_query)       \
 	X(send_init)           \
 	X(recv_init)           \
 	X(transfer_free)       \
@@ -87,6 +89,8 @@ extern struct runtime {
 	/* Our own duplicate of MPI_COMM_WORLD, except with CARRIER_MPI_LOCAL. */
 	MPI_Comm world;
 	int rank, max_tag;
+	/* SHUNT_CHANNEL_TIMEOUT, or 0 for never. */
+	long timeout_s;
 } runtime;
 
 enum carrier carrier_from_setting(void);
@@ -156,6 +160,8 @@ struct request {
 	struct communicator *communicator;
 	/* NULL for MPI_PROC_NULL. */
 	struct shunt_transfer *transfer;
+	/* Its peer in the hub, or MPI_UNDEFINED if MPI carries it. */
+	int hub_rank;
 	uint64_t bytes;
 	/* The envelope of its last message. */
 	int source, tag;

@@ -103,6 +103,7 @@ int request_create(const struct message *message, MPIX_Request *handle)
 		*request = (struct request){ .magic = REQUEST_MAGIC,
 					     .message = *message,
 					     .communicator = communicator_get(message->comm),
+					     .hub_rank = MPI_UNDEFINED,
 					     .source = message->peer,
 					     .tag = message->tag,
 					     .status = MPI_STATUS_IGNORE };

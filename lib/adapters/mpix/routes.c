@@ -59,7 +59,7 @@ static int hub_rank_of(const struct request *request, int *rank)
 	return MPI_SUCCESS;
 }
 
-static int open_plain(const struct request *request, struct shunt_channel **channel)
+static int open_plain(struct request *request, struct shunt_channel **channel)
 {
 	const struct message *message = &request->message;
 	uint64_t tag =
@@ -82,6 +82,7 @@ static int open_plain(const struct request *request, struct shunt_channel **chan
 	if (!route->is_noted[message->is_send])
 		watcher_note_use(route->rank, tag, message);
 	route->is_noted[message->is_send] = true;
+	request->hub_rank = route->rank;
 	*channel = route->channel;
 	return MPI_SUCCESS;
 }
@@ -131,13 +132,13 @@ static int route_partitioned(struct request *request, void *buffer, size_t lengt
 	uint64_t hash = hash_pair(request->communicator->identity, ~(uint64_t)request->message.tag);
 	struct series *series = find_series(request);
 	struct shunt_channel *channel;
-	int rank, error;
+	int error;
 
 	if (!series)
 		return fail(MPI_ERR_NO_MEM, "out of memory");
-	error = hub_rank_of(request, &rank);
+	error = hub_rank_of(request, &request->hub_rank);
 	if (!error)
-		error = check_shunt(shunt.channel_open(runtime.hub, rank,
+		error = check_shunt(shunt.channel_open(runtime.hub, request->hub_rank,
 						       channel_tag(hash_pair(hash, series->count)),
 						       &kind, &channel));
 	if (error)

@@ -50,10 +50,13 @@ struct shunt_hub *mpiacx_hub(void)
 
 static int read_settings(struct shunt_hub_attr *attr)
 {
-	const char *flags = getenv("MPIACX_NFLAGS");
+	const char *flags = getenv("MPIACX_NFLAGS"), *timeout = getenv("SHUNT_CHANNEL_TIMEOUT");
 	long long count;
 	char *end;
 
+	/* The hub refuses all but a count of seconds, and "never". */
+	runtime.timeout_s =
+		timeout && *timeout ? strtol(timeout, NULL, 10) : SHUNT_HUB_TIMEOUT_MS / 1000;
 	if (runtime.carrier == CARRIER_INVALID)
 		return fail(MPI_ERR_ARG, USE_MPI_SETTING " is \"%s\"; it must be 0, 1 or local",
 			    getenv(USE_MPI_SETTING));

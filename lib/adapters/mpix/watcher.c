@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * Explains the hang of a program whose peer answers with plain MPI calls, which never meet ours.
+ * Explains, or ends, the hang of a program whose peer answers with plain MPI calls, which never
+ * meet ours.
  *
  * Once a second, a thread tells peers of the first envelopes that this rank has used. A rank that
  * is told of one, and for long makes no request to match it, names the setting that would help.
+ * A receive that stays pending beside a plain message with its envelope is proof, and fails.
  */
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -31,6 +34,9 @@ static struct {
 	/* Those below `nr_noted` do not change. */
 	struct notice ours[MAX_NOTICES], theirs[MAX_NOTICES];
 	MPI_Request sends[MAX_NOTICES];
+	/* For `ours`. Other communicators than MPI_COMM_WORLD may be freed during a probe. */
+	bool is_probed[MAX_NOTICES];
+	int passed_by_s[MAX_NOTICES];
 	int nr_noted, nr_sent, nr_theirs;
 } watcher;
 
@@ -52,6 +58,7 @@ void watcher_note_use(int rank, uint64_t channel_tag, const struct message *mess
 		return;
 	watcher.ours[count] =
 		(struct notice){ channel_tag, rank, message->tag, message->is_send, 0 };
+	watcher.is_probed[count] = !message->is_send && message->comm == MPI_COMM_WORLD;
 	/* Pairs with the load in send_notices(). */
 	__atomic_store_n(&watcher.nr_noted, count + 1, __ATOMIC_RELEASE);
 }
@@ -106,6 +113,40 @@ static void age_notices(void)
 	}
 }
 
+/* Had MPI been given the receive, it would have matched the two. */
+static bool is_passed_by(const struct notice *receive)
+{
+	struct shunt_channel_info info = { .size = sizeof(info) };
+	struct shunt_channel *channel;
+	int is_found = 0;
+
+	MPI_Iprobe(receive->rank, receive->tag, MPI_COMM_WORLD, &is_found, MPI_STATUS_IGNORE);
+	if (!is_found ||
+	    shunt.channel_open(runtime.hub, receive->rank, receive->channel_tag, NULL, &channel))
+		return false;
+	shunt.channel_query(channel, &info);
+	shunt.channel_close(channel);
+	return info.nr_pending_receives;
+}
+
+static void probe_receives(void)
+{
+	for (int i = 0; i < watcher.nr_sent; i++) {
+		const struct notice *notice = &watcher.ours[i];
+		char why[256];
+
+		if (!watcher.is_probed[i] || !is_passed_by(notice)) {
+			watcher.passed_by_s[i] = 0;
+		} else if (++watcher.passed_by_s[i] == PATIENCE_S) {
+			snprintf(why, sizeof(why),
+				 "rank %d sent tag %d with a plain MPI call, which meets rank %d's "
+				 "enqueued receive only if you set " USE_MPI_SETTING "=1",
+				 notice->rank, notice->tag, runtime.rank);
+			shunt.hub_abandon(runtime.hub, notice->rank, why);
+		}
+	}
+}
+
 static void *watch(void *unused)
 {
 	struct timespec tick;
@@ -119,12 +160,13 @@ static void *watch(void *unused)
 		send_notices();
 		receive_notices();
 		age_notices();
+		probe_receives();
 	}
 	pthread_mutex_unlock(&lock);
 	return NULL;
 }
 
-/* It only explains, so the program can run without it. */
+/* It only shortens hangs, so the program can run without it. */
 void watcher_start(void)
 {
 	sigset_t all, before;
