@@ -74,7 +74,7 @@ int MPIX_Waitall_enqueue(int count, MPIX_Request *requests, MPI_Status *statuses
 int MPIX_Wait(MPIX_Request *request, MPI_Status *status);
 int MPIX_Waitall(int count, MPIX_Request *requests, MPI_Status *statuses);
 
-/* What has been started or enqueued still happens. */
+/* What has been started or enqueued still happens, but only a wait makes a receive whole. */
 int MPIX_Request_free(MPIX_Request *request);
 
 /* `count` elements are one partition. Sends meet receives in the order of these calls. */

@@ -178,6 +178,7 @@ SHUNT_API int shunt_recv_init(struct shunt_channel *channel, void *buffer, size_
 /*
  * May be called at once: the transfer lasts until its enqueued starts and waits have run, and the
  * graphs that hold it are destroyed. Only the program's own kernels must have finished with it.
+ * A receive that nothing waits for takes its message, but may never write it to GPU memory.
  */
 SHUNT_API void shunt_transfer_free(struct shunt_transfer *transfer);
 
