@@ -14,7 +14,7 @@ guest_part_kverbs = $(call kverbs_as_root,$(O)/tests/kverbs-traps)
 guest_part_kverbs_on_rxe = $(call kverbs_as_root,$(filter-out %-traps,$(kverbs_TESTS))) && \
 	SHUNT_RDMA=timeout=15 $(call kverbs_as_user,$(filter %_events,$(CONFORMANCE)))
 
-# The whole suites have guests of their own, at the usual counts and sizes.
+# The whole suites have guests of their own. They run briefly: ibverbs has the larger counts.
 KVERBS_SUITES = kverbs_tools kverbs_conformance kverbs_transport
 guest_part_kverbs_tools = $(call kverbs_as_root,$(rxe_TESTS) \
 	SHUNT_PLUGINS=ibverbs $(O)/tests/kverbs-calls)
@@ -26,11 +26,11 @@ VM_CHECKS += check-without-kverbs \
 .PHONY: check-kverbs-6.1 check-kverbs-6.12 check-kverbs-twins check-without-kverbs
 
 check-kverbs-6.1 check-kverbs-6.12: check-kverbs-%: guest-programs modules-%
-	@O=$(O) SHUNT_TEST_LONG= tests/vm/run --kernel $* --timeout $(VM_LIMIT) --one-cpu -- \
-		'$(call guest_script,$*,$(KVERBS_SUITES))'
+	@O=$(O) SHUNT_TEST_LONG= SHUNT_TEST_BRIEF=1 tests/vm/run --kernel $* \
+		--timeout $(VM_LIMIT) --one-cpu -- '$(call guest_script,$*,$(KVERBS_SUITES))'
 
 check-kverbs-twins: guest-programs modules-$$(TWIN_KERNEL)
-	@$(call run_twins,kverbs,ibverbs)
+	@SHUNT_TEST_BRIEF=1 $(call run_twins,kverbs,ibverbs)
 
 check-without-kverbs:
 	@tests/kverbs/left-out $(lastword $(KERNELS))

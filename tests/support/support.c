@@ -18,7 +18,7 @@
 #include "support/hosts.h"
 
 #define NOBODY 65534
-#define GUEST_MAX_BYTES ((test_is_long() ? 32 : 9) * TEST_MIB)
+#define GUEST_MAX_BYTES (test_briefly(test_is_long() ? 32 : 9, 2) * TEST_MIB)
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15ull
 
 static unsigned int nr_children;
@@ -45,11 +45,17 @@ bool test_device_is_slow(void)
 	return test_in_guest() || switched_on("SHUNT_TEST_SLOW_DEVICE");
 }
 
+size_t test_briefly(size_t otherwise, size_t brief)
+{
+	return switched_on("SHUNT_TEST_BRIEF") ? brief : otherwise;
+}
+
 size_t test_count(size_t usual, size_t full)
 {
 	size_t count = test_is_long() && !switched_on("SHUNT_TEST_USUAL_COUNTS") ? full : usual;
+	size_t divisor = test_briefly(test_device_is_slow() ? 20 : 1, 200);
 
-	return test_device_is_slow() ? (count + 19) / 20 : count;
+	return (count + divisor - 1) / divisor;
 }
 
 size_t test_size(size_t usual, size_t full)

@@ -24,6 +24,9 @@ bool test_in_guest(void);
 /* In a guest, or with SHUNT_TEST_SLOW_DEVICE=1, as on the model ConnectX. */
 bool test_device_is_slow(void);
 
+/* `brief` with SHUNT_TEST_BRIEF=1, which also cuts the next two to a 200th, and to 2 MiB. */
+size_t test_briefly(size_t otherwise, size_t brief);
+
 /* `usual`, or `full` in a long run without SHUNT_TEST_USUAL_COUNTS=1; a twentieth if slow. */
 size_t test_count(size_t usual, size_t full);
 

@@ -164,7 +164,8 @@ static void grids_pack_and_unpack_at_either_end(void **state)
  */
 static void signal_after_blocks(bool puts, bool shared, uint32_t flags)
 {
-	const size_t length = 100 * TEST_KIB, count = test_count(40, 400), stride = length + 8;
+	const size_t length = 100 * TEST_KIB, count = test_briefly(test_count(40, 400), 2),
+		     stride = length + 8;
 	struct shunt_signal signal = { .flags = flags, .offset = count * stride, .value = 5 };
 	struct shunt_layout *layout = row_of(length, count, stride);
 	struct shunt_batch batch = { 0, 0, count, { layout, NULL }, { layout, NULL }, &signal };

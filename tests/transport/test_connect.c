@@ -126,7 +126,7 @@ static void closed_peer_can_be_connected_again(void **state)
 {
 	struct pair *pair = *state;
 
-	for (uint64_t round = 0; round < 100; round++) {
+	for (uint64_t round = 0; round < test_briefly(100, 5); round++) {
 		struct shunt_peer *old = pair->b.peer;
 		struct shunt_request *send, *recv;
 		struct shunt_status status;

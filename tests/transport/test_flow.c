@@ -35,8 +35,9 @@ static void flood(int socket, void *count)
 
 static void flood_is_held_back_while_other_peers_go_on(void **state)
 {
-	struct shunt_context_attr attr = { .unexpected_bytes =
-						   test_device_is_slow() ? TEST_MIB : 0 };
+	struct shunt_context_attr attr = { .unexpected_bytes = test_briefly(
+						   test_device_is_slow() ? TEST_MIB : 0,
+						   4 * SMALL_LIMIT) };
 	size_t count = test_count(500000, 10000000), limit = attr.unexpected_bytes ?: DEFAULT_LIMIT;
 	struct child sender = child_start(flood, &count);
 	struct shunt_request *send, *recv;
@@ -138,14 +139,15 @@ static void transfers_go_both_ways_past_a_full_limit(void **state)
 	static char outgoing[LONG_BYTES], incoming[LONG_BYTES];
 	struct shunt_context_attr attr = { .unexpected_bytes = SMALL_LIMIT };
 	struct shunt_request *sends[1000], *send, *recv;
+	size_t count = test_briefly(1000, 40), step = 13000 / count;
 	struct pair pair;
 
 	count_warnings();
 	pair_open(&pair, &attr);
-	for (size_t i = 0; i < 1000; i++)
-		sends[i] = start_send(&pair.a, outgoing, i * 13, i);
+	for (size_t i = 0; i < count; i++)
+		sends[i] = start_send(&pair.a, outgoing, i * step, i);
 	pair_settle(&pair);
-	assert_result(shunt_test(&sends[999], NULL), -EINPROGRESS);
+	assert_result(shunt_test(&sends[count - 1], NULL), -EINPROGRESS);
 	assert_in_range(end_stats(&pair.b).unexpected_bytes, 1, SMALL_LIMIT);
 
 	/* The steps of this one travel from the peer that is held back. */
@@ -156,8 +158,8 @@ static void transfers_go_both_ways_past_a_full_limit(void **state)
 	assert_ok(pair_wait(&pair, &recv, NULL));
 	assert_true(pattern_matches(incoming, LONG_BYTES, 1));
 
-	for (size_t i = 0; i < 1000; i++) {
-		recv = start_recv(&pair.b, incoming, i * 13, i);
+	for (size_t i = 0; i < count; i++) {
+		recv = start_recv(&pair.b, incoming, i * step, i);
 		assert_ok(pair_wait(&pair, &recv, NULL));
 		assert_ok(pair_wait(&pair, &sends[i], NULL));
 	}
@@ -182,7 +184,7 @@ static void last_of_the_credit_keeps_coming_back(void **state)
 		while (end_stats(&pair.b).unexpected_messages < sent)
 			assert_ok(shunt_worker_wait(pair.b.worker, TEST_TIMEOUT_MS));
 	}
-	for (int i = 0; i < 100; i++) {
+	for (size_t i = 0; i < test_briefly(100, 20); i++) {
 		recv = start_recv(&pair.b, &word, sizeof(word), 2);
 		send = start_send(&pair.a, &word, sizeof(word), 2);
 		assert_ok(pair_wait(&pair, &send, NULL));
@@ -198,7 +200,7 @@ static void sender_that_never_waits_still_gets_its_credit(void **state)
 	struct pair pair;
 
 	pair_open(&pair, &attr);
-	for (int i = 0; i < 1000; i++) {
+	for (size_t i = 0; i < test_briefly(1000, 150); i++) {
 		struct shunt_request *send = start_send(&pair.a, message, sizeof(message), 1);
 
 		/* No receive is posted, so this ends only if the message went eagerly. */

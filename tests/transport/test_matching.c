@@ -135,7 +135,8 @@ static void check_truncation(struct pair *pair, size_t length, bool shared, bool
 
 static void truncation_fills_the_buffer_and_is_reported(void **state)
 {
-	static const size_t lengths[] = { 1, 9, 1000, EAGER_BYTES + 1, LONG_BYTES };
+	const size_t lengths[] = { 1, 9, 1000, EAGER_BYTES + 1,
+				   test_briefly(LONG_BYTES, TEST_MIB / 2) };
 
 	for (size_t i = 0; i < sizeof(lengths) / sizeof(lengths[0]); i++)
 		for (int variant = 0; variant < 4; variant++)
@@ -218,13 +219,14 @@ static void model_check(struct pair *pair, struct modelled *operations, struct m
 static void random_operations_match_as_a_simple_model_does(void **state)
 {
 	static struct modelled operations[MODEL_OPERATIONS];
+	int count = (int)test_briefly(MODEL_OPERATIONS, 60);
 
 	for (uint64_t round = 0; round < test_count(20, 1000); round++) {
 		uint64_t seed = round << 32;
 		struct pair pair;
 
 		pair_open(&pair, NULL);
-		for (int i = 0; i < MODEL_OPERATIONS; i++) {
+		for (int i = 0; i < count; i++) {
 			model_post(&pair, &operations[i], i, &seed);
 			model_match(operations, i);
 			if (test_random(&seed) % (round % 16 + 1) == 0)
@@ -232,10 +234,10 @@ static void random_operations_match_as_a_simple_model_does(void **state)
 									pair.b.worker);
 		}
 		pair_settle(&pair);
-		for (int i = 0; i < MODEL_OPERATIONS; i++)
+		for (int i = 0; i < count; i++)
 			model_check(&pair, operations, &operations[i]);
 		pair_close(&pair);
-		for (int i = 0; i < MODEL_OPERATIONS; i++)
+		for (int i = 0; i < count; i++)
 			free(operations[i].buffer);
 	}
 }

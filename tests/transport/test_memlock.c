@@ -17,7 +17,7 @@ static const uint64_t limits[] = { 0, 64 * TEST_KIB, USUAL_LIMIT };
 /* More than any of the limits. */
 static size_t long_bytes(void)
 {
-	return test_size(9 * TEST_MIB, 1024 * TEST_MIB);
+	return test_is_long() ? test_size(0, 1024 * TEST_MIB) : 9 * TEST_MIB;
 }
 
 static enum shunt_protocol move(struct pair *pair, size_t length, char *from, char *to)
@@ -69,7 +69,7 @@ static void run_quiet_job(int socket, void *arg)
 		attr = (struct shunt_context_attr){ .plugins = tested ? plugins : NULL };
 	pair_open(&pair, &attr);
 	require(!shunt_path_query(pair.a.peer, "", 1, &path) && !strcmp(path.plugin, job->plugin));
-	move_new(&pair, long_bytes(), false);
+	move_new(&pair, test_briefly(long_bytes(), TEST_MIB), false);
 	move(&pair, TEST_MIB, buffer_new(&pair.a, TEST_MIB, true),
 	     buffer_new(&pair.b, TEST_MIB, true));
 	require(!pinned_bytes());

@@ -74,7 +74,7 @@ static void run_job_with_dev_shm(int socket, void *arg)
 	if (!enter_own_mounts() ||
 	    mount("tmpfs", point, "tmpfs", read_only ? MS_RDONLY : 0, options))
 		_exit(NO_NAMESPACES);
-	run_ranks(test_in_guest() ? 4 : 16, all_to_all);
+	run_ranks((int)test_briefly(test_in_guest() ? 4 : 16, 2), all_to_all);
 }
 
 static void sixteen_ranks_need_no_dev_shm(void **state)
@@ -163,7 +163,7 @@ static void stream_and_sleep(struct rank *rank)
 	for (int round = 0; round < 4; round++) {
 		if (round == 1)
 			forbid_system_call(SYS_membarrier);
-		for (int i = 0; i < 3000; i++)
+		for (size_t i = 0; i < test_briefly(3000, 100); i++)
 			(rank->number ? recv_pattern : send_pattern)(end, 8, i);
 		if (!rank->number)
 			test_sleep_us(5000);

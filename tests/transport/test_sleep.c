@@ -217,11 +217,12 @@ static void ranks_that_share_cores_give_them_up(void **state)
 static void idle_peers_are_heard_when_they_speak(void **state)
 {
 	static struct pair pairs[NR_PEERS];
+	size_t nr_peers = test_briefly(NR_PEERS, 10);
 	uint64_t seed = 0;
 	struct end hub;
 
 	end_open(&hub, NULL);
-	for (struct pair *pair = pairs; pair < pairs + NR_PEERS; pair++) {
+	for (struct pair *pair = pairs; pair < pairs + nr_peers; pair++) {
 		pair->a = hub;
 		end_open(&pair->b, NULL);
 		pair->a.peer = end_dial(&hub, &pair->b.address);
@@ -230,18 +231,19 @@ static void idle_peers_are_heard_when_they_speak(void **state)
 		assert_ok(pair_await_change(pair, pair->b.peer, -EINPROGRESS));
 	}
 	for (size_t round = 0; round < test_count(200, 5000); round++) {
-		struct pair *pair = &pairs[test_random(&seed) % NR_PEERS];
+		struct pair *pair = &pairs[test_random(&seed) % nr_peers];
 		struct shunt_request *recv;
 		uint64_t word;
 
-		for (uint64_t polls = test_random(&seed) % 20000; polls; polls--)
+		for (uint64_t polls = test_random(&seed) % test_briefly(20000, 2000); polls;
+		     polls--)
 			shunt_progress(hub.worker);
 		send_pattern(&pair->b, 8, round);
 		recv = start_recv(&pair->a, &word, 8, round);
 		assert_ok(pair_wait(pair, &recv, NULL));
 		assert_true(pattern_matches(&word, 8, round));
 	}
-	for (int i = 0; i < NR_PEERS; i++)
+	for (size_t i = 0; i < nr_peers; i++)
 		end_close(&pairs[i].b);
 	end_close(&hub);
 }

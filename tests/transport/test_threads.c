@@ -41,7 +41,7 @@ static void *play(void *arg)
 	const struct player *player = arg;
 	uint64_t seed = player->number << 1 | player->serves;
 
-	for (uint64_t hop = 0; hop < test_count(600, 100000); hop++) {
+	for (uint64_t hop = 0; hop < test_briefly(test_count(600, 100000), 8); hop++) {
 		size_t length = lengths[hop / 2 % 4];
 		uint64_t tag = player->number << 32 | hop;
 
@@ -137,7 +137,7 @@ static void idle_progress_threads_use_under_one_percent(void **state)
 
 static void *send_now_and_then(void *end)
 {
-	for (uint64_t tag = 0; tag < 100; tag++) {
+	for (uint64_t tag = 0; tag < test_briefly(100, 12); tag++) {
 		test_sleep_us(tag % 4 * 300);
 		send_pattern(end, tag % 2 ? 8 : 40 * TEST_KIB, tag);
 	}
@@ -154,7 +154,7 @@ static void receive_by_descriptor(uint32_t flags)
 	open_pair(&pair, SHUNT_WORKER_PROGRESS_THREAD, flags);
 	watch.fd = shunt_worker_fd(pair.b.worker);
 	assert_ok(pthread_create(&sender, NULL, send_now_and_then, &pair.a));
-	for (uint64_t tag = 0; tag < 100; tag++) {
+	for (uint64_t tag = 0; tag < test_briefly(100, 12); tag++) {
 		struct shunt_request *request = start_recv(&pair.b, buffer, sizeof(buffer), tag);
 		int result;
 

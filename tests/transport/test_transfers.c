@@ -33,7 +33,8 @@ static void for_each_size(void (*visit)(void *arg, size_t length, int mix), void
 	for (size_t i = 0; i < sizeof(thresholds) / sizeof(thresholds[0]); i++)
 		for (size_t length = thresholds[i] - 1; length <= thresholds[i] + 1; length++)
 			for (int mix = 0; mix < MEMORY_MIXES; mix++)
-				if (length < 4 * TEST_MIB || test_is_long() ||
+				if (length < test_briefly(4 * TEST_MIB, 300 * TEST_KIB) ||
+				    test_is_long() ||
 				    (!test_in_guest() && mix == (length & 1 ? 3 : 0)))
 					visit(arg, length, mix);
 }
@@ -193,22 +194,23 @@ static void worker_sends_to_itself(void **state)
 static void exchange_windows(struct rank *rank)
 {
 	static struct shunt_request *sends[WINDOW], *recvs[WINDOW];
+	size_t count = test_briefly(WINDOW, 40);
 	struct end *end = &rank->end;
 
 	end->peer = rank->peers[!rank->number];
-	for (size_t round = 0; round < test_count(6, 200) + 1; round++) {
+	for (size_t round = 0; round < test_briefly(test_count(6, 200) + 1, 1); round++) {
 		bool shared = round & 1;
-		char *out = buffer_new(end, WINDOW * SLOT_BYTES, shared);
-		char *in = buffer_new(end, WINDOW * SLOT_BYTES, shared);
+		char *out = buffer_new(end, count * SLOT_BYTES, shared);
+		char *in = buffer_new(end, count * SLOT_BYTES, shared);
 
-		pattern_fill(out, WINDOW * SLOT_BYTES, 2 * round + rank->number);
-		for (size_t i = 0; i < WINDOW; i++) {
+		pattern_fill(out, count * SLOT_BYTES, 2 * round + rank->number);
+		for (size_t i = 0; i < count; i++) {
 			recvs[i] = start_recv(end, in + i * SLOT_BYTES, SLOT_BYTES, 0);
 			sends[i] = start_send(end, out + i * SLOT_BYTES, SLOT_BYTES, 0);
 		}
-		for (size_t i = 0; i < WINDOW; i++)
+		for (size_t i = 0; i < count; i++)
 			require(!finish(recvs[i]) && !finish(sends[i]));
-		require(pattern_matches(in, WINDOW * SLOT_BYTES, 2 * round + !rank->number));
+		require(pattern_matches(in, count * SLOT_BYTES, 2 * round + !rank->number));
 		buffer_free(end, out, shared);
 		buffer_free(end, in, shared);
 	}
