@@ -96,8 +96,11 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # The reports need only line numbers, and this compiles sooner.
 SANITIZED_CHECK = $(FIXED_ADDRESSES) $(MAKE) -s check CFLAGS='-O1 -g1'
 
+# The leak checker misjudges, and crashes on, a dlopen'd library's thread-local block that happens
+# to start 16 bytes into a page.
 check-asan:
-	+@UBSAN_OPTIONS=print_stacktrace=1 $(SANITIZED_CHECK) O=$(O)/asan SANITIZE=address,undefined
+	+@ASAN_OPTIONS=intercept_tls_get_addr=0 UBSAN_OPTIONS=print_stacktrace=1 \
+		$(SANITIZED_CHECK) O=$(O)/asan SANITIZE=address,undefined
 
 check-tsan:
 	+@TSAN_OPTIONS=halt_on_error=1 $(SANITIZED_CHECK) O=$(O)/tsan SANITIZE=thread \

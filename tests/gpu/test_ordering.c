@@ -247,7 +247,7 @@ static void transfer_during_capture(struct end *end, struct buffer *buffer)
 	require_error(shunt_tag_send(end->peer, buffer->at, 8, 2, &attr, &request), -EINVAL,
 		      "captured");
 	require(!request_finish(end_post(end, buffer->at, buffer->length, 1, NULL), NULL));
-	require(!cu.cuStreamEndCapture(gate.stream, &graph));
+	require(!cu.cuStreamEndCapture(gate.stream, &graph) && !cu.cuGraphDestroy(graph));
 	require(buffer_holds(buffer, 0, buffer->length, 1));
 }
 
