@@ -187,10 +187,9 @@ int shunt_context_create(const struct shunt_context_attr *given, struct shunt_co
 	context->generation = fork_generation;
 	pthread_mutex_init(&context->workers_lock, NULL);
 	list_init(&context->workers);
-	list_init(&context->holds);
-	registry_init(&context->registry);
 	memory_attach();
-	error = nearness_attach_context(context, &attr);
+	error = registry_init(&context->registry) ?: hash_init(&context->holds);
+	error = error ?: nearness_attach_context(context, &attr);
 	if (error)
 		shunt_context_destroy(context);
 	else
@@ -207,6 +206,7 @@ void shunt_context_destroy(struct shunt_context *context)
 	list_for_each_entry_safe(worker, next, &context->workers, node)
 		shunt_worker_destroy(worker);
 	registry_destroy(context);
+	hash_destroy(&context->holds);
 	memory_free_all(context);
 	nearness_detach_context(context);
 	for (int i = 0; i < context->nr_devices; i++) {
@@ -281,25 +281,23 @@ int shunt_alloc(struct shunt_context *context, size_t length, const struct shunt
 void context_hold(struct shunt_context *context, struct allocation_hold *hold)
 {
 	pthread_mutex_lock(&context->workers_lock);
-	list_add_tail(&hold->node, &context->holds);
+	hash_add(&context->holds, &hold->node, (uintptr_t)hold->base);
 	pthread_mutex_unlock(&context->workers_lock);
 }
 
 void context_release(struct shunt_context *context, struct allocation_hold *hold)
 {
 	pthread_mutex_lock(&context->workers_lock);
-	list_del(&hold->node);
+	hash_del(&context->holds, &hold->node);
 	pthread_mutex_unlock(&context->workers_lock);
 }
 
 static bool is_held(struct shunt_context *context, const void *base)
 {
-	const struct allocation_hold *hold;
-	bool found = false;
+	bool found;
 
 	pthread_mutex_lock(&context->workers_lock);
-	list_for_each_entry(hold, &context->holds, node)
-		found |= hold->base == base;
+	found = hash_find(&context->holds, (uintptr_t)base);
 	pthread_mutex_unlock(&context->workers_lock);
 	return found;
 }

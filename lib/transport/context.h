@@ -45,7 +45,8 @@ struct shunt_context {
 	char *secret_file;
 	struct context_nearness *nearness;
 	pthread_mutex_t workers_lock;
-	struct list_head workers, holds;
+	struct list_head workers;
+	struct hash_table holds;
 	struct registry registry;
 };
 
@@ -55,7 +56,7 @@ int context_check(const struct shunt_context *context);
 /* While it is held, shunt_free() refuses the allocation at `base`. */
 struct allocation_hold {
 	const void *base;
-	struct list_head node;
+	struct hash_node node;
 };
 
 void context_hold(struct shunt_context *context, struct allocation_hold *hold);

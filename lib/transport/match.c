@@ -13,13 +13,13 @@ _Static_assert(sizeof(struct unexpected) + 16 + 4 * sizeof(struct list_head) <= 
 int matcher_init(struct matcher *matcher)
 {
 	list_init(&matcher->fresh);
-	list_init(&matcher->masked);
+	list_init(&matcher->shapeless);
+	list_init(&matcher->any_source);
 	list_init(&matcher->unexpected);
 	list_init(&matcher->spares);
-	return hash_init(&matcher->directed)	       ?:
-		       hash_init(&matcher->any_source) ?:
-		       hash_init(&matcher->by_source)  ?:
-							 hash_init(&matcher->by_tag);
+	return hash_init(&matcher->shaped)	      ?:
+		       hash_init(&matcher->by_source) ?:
+							hash_init(&matcher->by_tag);
 }
 
 /* The peers have been closed, so no message is queued. */
@@ -29,8 +29,7 @@ void matcher_destroy(struct matcher *matcher)
 
 	list_for_each_entry_safe(message, next, &matcher->spares, in_worker)
 		free(message);
-	hash_destroy(&matcher->directed);
-	hash_destroy(&matcher->any_source);
+	hash_destroy(&matcher->shaped);
 	hash_destroy(&matcher->by_source);
 	hash_destroy(&matcher->by_tag);
 }
@@ -40,58 +39,83 @@ static bool tags_match(uint64_t a, uint64_t b, uint64_t mask)
 	return !((a ^ b) & mask);
 }
 
-static struct hash_table *posted_table(struct matcher *matcher, const struct shunt_peer *peer)
-{
-	return peer ? &matcher->directed : &matcher->any_source;
-}
-
 static uint64_t source_key(const struct shunt_peer *peer, uint64_t tag)
 {
 	return peer ? tag ^ peer->salt : tag;
+}
+
+static struct list_head *indexed_of(struct matcher *matcher, struct shunt_peer *peer)
+{
+	return peer ? &peer->indexed : &matcher->any_source;
+}
+
+static uint64_t shaped_key(const struct matcher *matcher, unsigned int shape,
+			   const struct shunt_peer *peer, uint64_t tag)
+{
+	return source_key(shape % 2 ? peer : NULL, tag & matcher->shapes[shape].mask) +
+	       shape * (UINT64_MAX / RECV_SHAPES);
+}
+
+static unsigned int choose_shape(const struct matcher *matcher, const struct shunt_request *request)
+{
+	unsigned int names_source = !!request->peer, unused = RECV_SHAPES;
+
+	if (request->mask == SHUNT_TAG_EXACT)
+		return names_source;
+	for (unsigned int shape = 2 + names_source; shape < RECV_SHAPES; shape += 2) {
+		if (matcher->shapes[shape].mask == request->mask)
+			return shape;
+		if (!matcher->shapes[shape].count && unused == RECV_SHAPES)
+			unused = shape;
+	}
+	return unused;
 }
 
 static void index_oldest(struct matcher *matcher)
 {
 	struct shunt_request *request =
 		list_first_entry(&matcher->fresh, struct shunt_request, node.list);
-	struct shunt_peer *peer = request->peer;
+	unsigned int shape = choose_shape(matcher, request);
 
 	list_del(&request->node.list);
 	request->state = RECV_INDEXED;
 	request->order = matcher->next_order++;
-	if (request->mask == SHUNT_TAG_EXACT)
-		hash_add(posted_table(matcher, peer), &request->node,
-			 source_key(peer, request->tag));
-	else
-		list_add_tail(&request->node.list, &matcher->masked);
+	request->shape = shape;
+	list_add_tail(&request->in_source, indexed_of(matcher, request->peer));
 	matcher->nr_indexed++;
-	if (peer)
-		peer->nr_indexed++;
+	if (shape == RECV_SHAPES) {
+		list_add_tail(&request->node.list, &matcher->shapeless);
+		return;
+	}
+	matcher->shapes[shape].mask = request->mask;
+	matcher->shapes[shape].count++;
+	matcher->shapes_in_use |= 1u << shape;
+	hash_add(&matcher->shaped, &request->node,
+		 shaped_key(matcher, shape, request->peer, request->tag));
 }
 
 void posted_unindex(struct matcher *matcher, struct shunt_request *request)
 {
-	if (request->mask == SHUNT_TAG_EXACT)
-		hash_del(posted_table(matcher, request->peer), &request->node);
-	else
-		list_del(&request->node.list);
+	list_del(&request->in_source);
 	matcher->nr_indexed--;
-	if (request->peer)
-		request->peer->nr_indexed--;
+	if (request->shape == RECV_SHAPES) {
+		list_del(&request->node.list);
+		return;
+	}
+	hash_del(&matcher->shaped, &request->node);
+	if (!--matcher->shapes[request->shape].count)
+		matcher->shapes_in_use &= ~(1u << request->shape);
 }
 
-static struct shunt_request *find_exact(struct matcher *matcher, const struct shunt_peer *peer,
-					uint64_t tag)
+static struct shunt_request *find_shaped(struct matcher *matcher, unsigned int shape,
+					 const struct shunt_peer *peer, uint64_t tag)
 {
-	struct hash_table *table = posted_table(matcher, peer);
+	struct list_head *bucket =
+		hash_bucket(&matcher->shaped, shaped_key(matcher, shape, peer, tag));
 	struct shunt_request *request;
-	struct list_head *bucket;
 
-	if (!table->count)
-		return NULL;
-	bucket = hash_bucket(table, source_key(peer, tag));
 	list_for_each_entry(request, bucket, node.list)
-		if (request->tag == tag && request->peer == peer)
+		if (recv_fits(request, peer, tag) && request->shape == shape)
 			return request;
 	return NULL;
 }
@@ -99,12 +123,14 @@ static struct shunt_request *find_exact(struct matcher *matcher, const struct sh
 static struct shunt_request *find_indexed(struct matcher *matcher, const struct shunt_peer *peer,
 					  uint64_t tag)
 {
-	struct shunt_request *oldest = find_exact(matcher, peer, tag);
-	struct shunt_request *request = find_exact(matcher, NULL, tag);
+	struct shunt_request *oldest = NULL, *request;
 
-	if (request && (!oldest || request->order < oldest->order))
-		oldest = request;
-	list_for_each_entry(request, &matcher->masked, node.list) {
+	for (unsigned int left = matcher->shapes_in_use; left; left &= left - 1) {
+		request = find_shaped(matcher, __builtin_ctz(left), peer, tag);
+		if (request && (!oldest || request->order < oldest->order))
+			oldest = request;
+	}
+	list_for_each_entry(request, &matcher->shapeless, node.list) {
 		if (oldest && oldest->order < request->order)
 			break;
 		if (recv_fits(request, peer, tag))
@@ -136,29 +162,16 @@ void posted_withdraw(struct matcher *matcher, struct shunt_request *request)
 	request->sent_length = 0;
 }
 
-static void take_from(struct matcher *matcher, struct list_head *queue, struct shunt_peer *peer,
-		      struct list_head *taken)
+void posted_take_all(struct matcher *matcher, struct shunt_peer *peer, struct list_head *taken)
 {
 	struct shunt_request *request, *next;
 
-	list_for_each_entry_safe(request, next, queue, node.list) {
-		if (request->peer == peer) {
-			posted_withdraw(matcher, request);
-			list_add_tail(&request->node.list, taken);
-		}
-	}
-}
-
-void posted_take_all(struct matcher *matcher, struct shunt_peer *peer, struct list_head *taken)
-{
-	struct hash_table *table = posted_table(matcher, peer);
-
 	while (!list_empty(&matcher->fresh))
 		index_oldest(matcher);
-	if (!peer || peer->nr_indexed)
-		take_from(matcher, &matcher->masked, peer, taken);
-	for (size_t i = 0; i < table->nr_buckets && (!peer || peer->nr_indexed); i++)
-		take_from(matcher, &table->buckets[i], peer, taken);
+	list_for_each_entry_safe(request, next, indexed_of(matcher, peer), in_source) {
+		posted_withdraw(matcher, request);
+		list_add_tail(&request->node.list, taken);
+	}
 }
 
 static bool is_smallest(uint64_t length, bool announced)
@@ -209,6 +222,8 @@ void unexpected_add(struct matcher *matcher, struct unexpected *message, struct 
 	peer->unexpected_bytes += unexpected_charge(message);
 	if (!peer->facts.nr_unexpected++)
 		peer->facts.oldest_unexpected_tag = tag;
+	if (unlikely(matcher->indexes.count))
+		indexes_add(matcher, message);
 }
 
 void unexpected_del(struct matcher *matcher, struct unexpected *message)
@@ -224,45 +239,90 @@ void unexpected_del(struct matcher *matcher, struct unexpected *message)
 	if (--peer->facts.nr_unexpected)
 		peer->facts.oldest_unexpected_tag = unexpected_tag(
 			list_first_entry(&peer->unexpected, struct unexpected, in_peer));
+	if (unlikely(matcher->indexes.count))
+		indexes_del(matcher, message);
+}
+
+static struct unexpected *find_exact(struct matcher *matcher, struct shunt_peer *peer, uint64_t tag)
+{
+	struct unexpected *message;
+	struct list_head *bucket;
+
+	if (!peer) {
+		struct hash_node *node = hash_find(&matcher->by_tag, tag);
+
+		return node ? container_of(node, struct unexpected, by_tag) : NULL;
+	}
+	bucket = hash_bucket(&matcher->by_source, source_key(peer, tag));
+	list_for_each_entry(message, bucket, by_source.list)
+		if (message->peer == peer && unexpected_tag(message) == tag)
+			return message;
+	return NULL;
+}
+
+static struct unexpected *search_in_order(struct matcher *matcher, struct shunt_peer *peer,
+					  uint64_t tag, uint64_t mask, uint64_t *passed)
+{
+	struct unexpected *message;
+
+	if (peer) {
+		list_for_each_entry(message, &peer->unexpected, in_peer) {
+			if (tags_match(unexpected_tag(message), tag, mask))
+				return message;
+			++*passed;
+		}
+		return NULL;
+	}
+	list_for_each_entry(message, &matcher->unexpected, in_worker) {
+		if (tags_match(unexpected_tag(message), tag, mask))
+			return message;
+		++*passed;
+	}
+	return NULL;
+}
+
+static __noinline struct unexpected *find_masked(struct matcher *matcher, struct shunt_peer *peer,
+						 uint64_t tag, uint64_t mask)
+{
+	const struct search search = { { mask, .by_source = peer }, peer, tag };
+	struct unexpected *message;
+	uint64_t passed = 0;
+
+	if (matcher->indexes.count && indexes_find(matcher, &search, &message))
+		return message;
+	message = search_in_order(matcher, peer, tag, mask, &passed);
+	if (passed)
+		indexes_note_search(matcher, &search, passed);
+	return message;
 }
 
 struct unexpected *unexpected_find(struct matcher *matcher, struct shunt_peer *peer, uint64_t tag,
 				   uint64_t mask)
 {
-	struct unexpected *message;
-
-	if (mask == SHUNT_TAG_EXACT && peer) {
-		struct list_head *bucket = hash_bucket(&matcher->by_source, source_key(peer, tag));
-
-		list_for_each_entry(message, bucket, by_source.list)
-			if (message->peer == peer && unexpected_tag(message) == tag)
-				return message;
-	} else if (mask == SHUNT_TAG_EXACT) {
-		struct hash_node *node = hash_find(&matcher->by_tag, tag);
-
-		if (node)
-			return container_of(node, struct unexpected, by_tag);
-	} else if (peer) {
-		list_for_each_entry(message, &peer->unexpected, in_peer)
-			if (tags_match(unexpected_tag(message), tag, mask))
-				return message;
-	} else {
-		list_for_each_entry(message, &matcher->unexpected, in_worker)
-			if (tags_match(unexpected_tag(message), tag, mask))
-				return message;
-	}
-	return NULL;
+	return mask == SHUNT_TAG_EXACT ? find_exact(matcher, peer, tag) :
+					 find_masked(matcher, peer, tag, mask);
 }
 
 struct unexpected *unexpected_find_announced(struct matcher *matcher, struct shunt_peer *peer,
 					     uint64_t tag, uint64_t send_id)
 {
+	const struct search search = { { UINT64_MAX, .by_source = true, .by_send_id = true },
+				       peer,
+				       send_id };
 	struct list_head *bucket = hash_bucket(&matcher->by_source, source_key(peer, tag));
-	struct unexpected *message;
+	struct unexpected *message, *found = NULL;
+	uint64_t passed = 0;
 
-	list_for_each_entry(message, bucket, by_source.list)
+	if (indexes_find(matcher, &search, &found))
+		return found;
+	list_for_each_entry(message, bucket, by_source.list) {
 		if (message->peer == peer && message->announced &&
-		    message->offer.send_id == send_id)
-			return message;
-	return NULL;
+		    message->offer.send_id == send_id) {
+			found = message;
+			break;
+		}
+		passed++;
+	}
+	indexes_note_search(matcher, &search, passed);
+	return found;
 }

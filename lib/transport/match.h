@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Tag matching: receives that wait for a message, and messages that wait for a receive. With a
- * full mask a match takes constant time; with any other, the queue is searched in order.
+ * Tag matching: receives that wait for a message, and messages that wait for a receive. A match
+ * takes constant time, unless many different masks are in use at once.
  *
  * Most messages match the oldest receive, so receives start in a plain queue. One is indexed only
  * when a message has to look past it.
@@ -9,6 +9,7 @@
 #ifndef TRANSPORT_MATCH_H
 #define TRANSPORT_MATCH_H
 
+#include "transport/match_index.h"
 #include "transport/peer.h"
 #include "transport/request.h"
 #include "util/copy.h"
@@ -16,11 +17,16 @@
 /* What a message counts for against the unexpected limit, besides a long eager payload. */
 #define ENVELOPE_CHARGE 256
 
+/* Masks by which receives are hashed: the odd ones with a source. The first two are full. */
+#define RECV_SHAPES 16
+
 struct unexpected {
 	struct hash_node by_source, by_tag;
 	struct list_head in_worker, in_peer;
 	struct shunt_peer *peer;
 	uint64_t length;
+	/* Means nothing while the matcher has no index. */
+	struct index_entries *entries;
 	bool announced;
 	/* A longer eager payload runs on past the end. */
 	union {
@@ -33,9 +39,6 @@ struct matcher {
 	/* Posted receives that are younger than all the indexed ones. */
 	struct list_head fresh;
 	uint64_t nr_indexed;
-	/* Indexed receives: with a full mask, by source and tag, and by tag alone; and the rest. */
-	struct hash_table directed, any_source;
-	struct list_head masked;
 	uint64_t next_order;
 	struct hash_table by_source, by_tag;
 	struct list_head unexpected;
@@ -43,6 +46,17 @@ struct matcher {
 	/* Freed messages of the smallest size, chained by in_worker. */
 	struct list_head spares;
 	unsigned int nr_spares;
+	struct message_indexes indexes;
+	/* Indexed receives: those that have a shape, and in order those that found none free. */
+	struct hash_table shaped;
+	struct list_head shapeless;
+	/* Those of either sort that name no source, as shunt_peer.indexed has the others. */
+	struct list_head any_source;
+	/* Bit N is set if shapes[N].count is not 0. */
+	unsigned int shapes_in_use;
+	struct recv_shape {
+		uint64_t mask, count;
+	} shapes[RECV_SHAPES];
 };
 
 /* matcher_destroy() undoes it, even if it fails. */

@@ -51,6 +51,7 @@ static void init_lists(struct shunt_peer *peer)
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		list_init(lists[i]);
 	list_init(&peer->unexpected);
+	list_init(&peer->indexed);
 	list_init(&peer->busy);
 }
 
@@ -89,9 +90,10 @@ struct shunt_peer *peer_find(struct shunt_worker *worker, uint64_t id)
 
 struct shunt_peer *peer_find_departed(struct shunt_worker *worker, uint64_t id)
 {
+	struct list_head *bucket = hash_bucket(&worker->departed_by_id, id);
 	struct shunt_peer *peer;
 
-	list_for_each_entry(peer, &worker->departed_peers, node)
+	list_for_each_entry(peer, bucket, by_id.list)
 		if (peer->address.id == id &&
 		    (peer->phase != PEER_GONE || !list_empty(&peer->unexpected)))
 			return peer;
@@ -103,6 +105,7 @@ void peer_unlist(struct shunt_peer *peer)
 	if (!peer->is_listed)
 		return;
 	hash_del(&peer->worker->peers_by_id, &peer->by_id);
+	hash_add(&peer->worker->departed_by_id, &peer->by_id, peer->by_id.key);
 	list_move_tail(&peer->node, &peer->worker->departed_peers);
 	peer->is_listed = false;
 }
@@ -226,6 +229,7 @@ static void free_peer(struct shunt_peer *peer)
 	peer->why = NULL;
 	peer->serial++;
 	peer->phase = PEER_CLOSED;
+	hash_del(&worker->departed_by_id, &peer->by_id);
 	list_move_tail(&peer->node, &worker->closed_peers);
 	worker->nr_closed_peers++;
 }

@@ -85,8 +85,8 @@ struct shunt_peer {
 	int32_t status;
 	enum peer_phase phase;
 
-	/* Mixed into the keys of its receives and messages, and the number of those receives. */
-	uint64_t salt, nr_indexed;
+	/* Mixed into the keys of its receives and messages. */
+	uint64_t salt;
 	/* It is gone, with this status, but its last messages are still to be read. */
 	int32_t ending;
 	/* Its whole limit. */
@@ -94,7 +94,8 @@ struct shunt_peer {
 	/* Announced sends, and matched receives of announced messages. */
 	uint64_t nr_transfers;
 	struct am_traffic am;
-	struct list_head unexpected;
+	/* Its messages, and the indexed receives that name it. */
+	struct list_head unexpected, indexed;
 	struct control_queue control;
 	/* See enum request_state. */
 	struct list_head queued, waiting, streaming, staging, helping, inflow, copying, sharing;
@@ -142,7 +143,7 @@ struct shunt_peer {
 	bool may_relink;
 	uint8_t relink_secret[LINK_SECRET_BYTES];
 	struct relink *relink;
-	/* In worker->peers_by_id, by address.id, if is_listed. */
+	/* By address.id: in worker->peers_by_id if is_listed, and then in departed_by_id. */
 	struct hash_node by_id;
 	bool is_listed;
 	/* On worker->peers while it is listed, then on departed_peers, then on closed_peers. */

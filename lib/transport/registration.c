@@ -29,8 +29,8 @@ enum origin {
 
 struct shunt_registration {
 	struct buffer range;
-	/* The highest end of this one and of all before it, which bounds a search. */
-	const char *reach;
+	struct range_node by_range;
+	struct hash_node by_handle;
 	enum origin origin;
 	/* Of its GPU memory; if it is the user's, only of that at its first byte. */
 	uint64_t gpu_id;
@@ -39,19 +39,14 @@ struct shunt_registration {
 	unsigned int leases;
 	/* It has left the registry, and goes with its last lease. */
 	bool is_dropped;
-	struct list_head in_gpus;
+	struct list_head in_origin;
 	/* For each device; made on first use, unless it is the user's. */
-	struct shunt_hca_mr *mrs[MAX_PORTS];
+	struct shunt_hca_mr *mrs[];
 };
 
 static bool is_on_gpu(const struct buffer *buffer)
 {
 	return buffer->kind >= SHUNT_MEMORY_DEVICE;
-}
-
-static const char *end_of(const struct buffer *buffer)
-{
-	return buffer->address + buffer->length;
 }
 
 /* Elsewhere a registration is cheap, or its key must open no more than the message. */
@@ -65,74 +60,40 @@ static bool can_register(const struct device *device, const struct buffer *buffe
 	return device->info->memory_kinds & 1u << buffer->kind;
 }
 
-void registry_init(struct registry *registry)
+int registry_init(struct registry *registry)
 {
 	pthread_mutex_init(&registry->lock, NULL);
+	list_init(&registry->of_users);
+	list_init(&registry->of_allocations);
 	list_init(&registry->of_gpus);
+	return hash_init(&registry->by_range.table) ?: hash_init(&registry->by_handle);
 }
 
-/* The number of registrations that start at or before `address`. */
-static size_t rank_of(const struct registry *registry, const char *address)
+static struct list_head *list_of(struct registry *registry, enum origin origin)
 {
-	size_t low = 0, high = registry->count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (registry->sorted[middle]->range.address <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
-static void update_reach(struct registry *registry, size_t from)
-{
-	const char *reach = from ? registry->sorted[from - 1]->reach : NULL;
-
-	for (size_t i = from; i < registry->count; i++) {
-		if (end_of(&registry->sorted[i]->range) > reach)
-			reach = end_of(&registry->sorted[i]->range);
-		registry->sorted[i]->reach = reach;
-	}
-}
-
-static bool grow(struct registry *registry)
-{
-	size_t capacity = 2 * registry->capacity + 16;
-	void *sorted =
-		reallocarray(registry->sorted, capacity, sizeof(struct shunt_registration *));
-
-	if (sorted) {
-		registry->sorted = sorted;
-		registry->capacity = capacity;
-	}
-	return sorted;
+	if (origin == FROM_GPU)
+		return &registry->of_gpus;
+	return origin == FROM_USER ? &registry->of_users : &registry->of_allocations;
 }
 
 /* NULL if memory has run out. */
-static struct shunt_registration *add(struct registry *registry, const struct buffer *range,
+static struct shunt_registration *add(struct shunt_context *context, const struct buffer *range,
 				      enum origin origin, uint64_t gpu_id)
 {
-	size_t at = rank_of(registry, range->address);
-	struct shunt_registration *added;
+	struct registry *registry = &context->registry;
+	struct shunt_registration *added =
+		calloc(1, sizeof(*added) + context->nr_devices * sizeof(struct shunt_hca_mr *));
 
-	if (registry->count == registry->capacity && !grow(registry))
-		return NULL;
-	added = malloc(sizeof(*added));
 	if (!added)
 		return NULL;
-	*added = (struct shunt_registration){ .range = *range, .origin = origin, .gpu_id = gpu_id };
-	memmove(registry->sorted + at + 1, registry->sorted + at,
-		(registry->count++ - at) * sizeof(struct shunt_registration *));
-	registry->sorted[at] = added;
-	update_reach(registry, at);
-	list_init(&added->in_gpus);
-	if (origin == FROM_GPU) {
-		list_add_tail(&added->in_gpus, &registry->of_gpus);
+	added->range = *range;
+	added->origin = origin;
+	added->gpu_id = gpu_id;
+	range_add(&registry->by_range, &added->by_range, (uintptr_t)range->address, range->length);
+	hash_add(&registry->by_handle, &added->by_handle, (uintptr_t)added);
+	list_add_tail(&added->in_origin, list_of(registry, origin));
+	if (origin == FROM_GPU)
 		WRITE_ONCE(registry->has_gpus, true);
-	}
 	return added;
 }
 
@@ -158,25 +119,13 @@ static void free_if_unused(struct shunt_context *context, struct shunt_registrat
 	free(registration);
 }
 
-/* `count` if it is not there. It may have been freed, so it is only compared. */
-static size_t index_of(const struct registry *registry, const struct shunt_registration *wanted)
-{
-	size_t at = 0;
-
-	while (at < registry->count && registry->sorted[at] != wanted)
-		at++;
-	return at;
-}
-
-static void drop(struct shunt_context *context, size_t at)
+static void drop(struct shunt_context *context, struct shunt_registration *dropped)
 {
 	struct registry *registry = &context->registry;
-	struct shunt_registration *dropped = registry->sorted[at];
 
-	memmove(registry->sorted + at, registry->sorted + at + 1,
-		(--registry->count - at) * sizeof(struct shunt_registration *));
-	update_reach(registry, at);
-	list_del(&dropped->in_gpus);
+	range_del(&registry->by_range, &dropped->by_range);
+	hash_del(&registry->by_handle, &dropped->by_handle);
+	list_del(&dropped->in_origin);
 	registry->nr_spans -= dropped->nr_chunks > 1;
 	WRITE_ONCE(registry->has_gpus, !list_empty(&registry->of_gpus));
 	dropped->is_dropped = true;
@@ -186,12 +135,16 @@ static void drop(struct shunt_context *context, size_t at)
 void registry_destroy(struct shunt_context *context)
 {
 	struct registry *registry = &context->registry;
+	struct shunt_registration *each, *next;
 
-	for (size_t i = 0; i < registry->count; i++) {
-		unpin(context, registry->sorted[i]);
-		free(registry->sorted[i]);
+	for (enum origin origin = FROM_USER; origin <= FROM_GPU; origin++) {
+		list_for_each_entry_safe(each, next, list_of(registry, origin), in_origin) {
+			unpin(context, each);
+			free(each);
+		}
 	}
-	free(registry->sorted);
+	hash_destroy(&registry->by_range.table);
+	hash_destroy(&registry->by_handle);
 	pthread_mutex_destroy(&registry->lock);
 }
 
@@ -201,30 +154,42 @@ void registry_add_allocation(struct shunt_context *context, void *address, size_
 
 	/* If this fails, it is registered for each transfer. */
 	pthread_mutex_lock(&context->registry.lock);
-	add(&context->registry, &range, FROM_ALLOCATION, 0);
+	add(context, &range, FROM_ALLOCATION, 0);
 	pthread_mutex_unlock(&context->registry.lock);
+}
+
+static struct shunt_registration *to_registration(struct range_node *range)
+{
+	return container_of(range, struct shunt_registration, by_range);
+}
+
+static bool is_allocation_at(struct range_node *range, void *address)
+{
+	return to_registration(range)->origin == FROM_ALLOCATION &&
+	       range->start == (uintptr_t)address;
 }
 
 void registry_remove_allocation(struct shunt_context *context, void *address)
 {
 	struct registry *registry = &context->registry;
+	struct range_node *found;
 
 	pthread_mutex_lock(&registry->lock);
-	for (size_t i = rank_of(registry, address);
-	     i-- && registry->sorted[i]->range.address == address;)
-		if (registry->sorted[i]->origin == FROM_ALLOCATION)
-			drop(context, i);
+	found = range_find(&registry->by_range, (uintptr_t)address, 0, is_allocation_at, address);
+	if (found)
+		drop(context, to_registration(found));
 	pthread_mutex_unlock(&registry->lock);
 }
 
 static bool evict(struct shunt_context *context)
 {
-	struct registry *registry = &context->registry;
+	struct shunt_registration *each;
 	bool evicted = false;
 
-	for (size_t i = 0; i < registry->count; i++)
-		if (registry->sorted[i]->origin != FROM_USER && !registry->sorted[i]->leases)
-			evicted |= unpin(context, registry->sorted[i]);
+	for (enum origin origin = FROM_ALLOCATION; origin <= FROM_GPU; origin++)
+		list_for_each_entry(each, list_of(&context->registry, origin), in_origin)
+			if (!each->leases)
+				evicted |= unpin(context, each);
 	return evicted;
 }
 
@@ -255,10 +220,10 @@ static void drop_next_if_stale(struct shunt_context *context)
 
 	if (list_empty(&registry->of_gpus))
 		return;
-	next = list_first_entry(&registry->of_gpus, struct shunt_registration, in_gpus);
-	list_move_tail(&next->in_gpus, &registry->of_gpus);
+	next = list_first_entry(&registry->of_gpus, struct shunt_registration, in_origin);
+	list_move_tail(&next->in_origin, &registry->of_gpus);
 	if (is_stale(next))
-		drop(context, index_of(registry, next));
+		drop(context, next);
 }
 
 void registry_sweep(struct shunt_context *context)
@@ -336,38 +301,47 @@ static bool suits(const struct shunt_registration *registration, const struct bu
 {
 	const struct buffer *range = &registration->range;
 
-	return end_of(range) >= end_of(buffer) && range->kind == buffer->kind &&
-	       !(buffer->access & ~range->access) &&
+	return range->kind == buffer->kind && !(buffer->access & ~range->access) &&
 	       (registration->nr_chunks <= SPAN_SHARE ||
 		buffer->length >= range->length / SPAN_SHARE);
+}
+
+struct choice {
+	const struct buffer *buffer;
+	int index;
+	struct shunt_registration *best;
+};
+
+/* Returns whether none could be better. */
+static bool consider(struct range_node *range, void *arg)
+{
+	struct shunt_registration *next = to_registration(range);
+	struct choice *choice = arg;
+
+	if (!suits(next, choice->buffer) || is_stale(next))
+		return false;
+	choice->best = next;
+	return next->mrs[choice->index];
 }
 
 /* Prefers one that device number `index` has pinned. */
 static struct shunt_registration *find(struct registry *registry, const struct buffer *buffer,
 				       int index)
 {
-	struct shunt_registration *found = NULL;
+	struct choice choice = { buffer, index, NULL };
 
-	for (size_t i = rank_of(registry, buffer->address);
-	     i-- && registry->sorted[i]->reach >= end_of(buffer);) {
-		struct shunt_registration *next = registry->sorted[i];
-
-		if (!suits(next, buffer) || is_stale(next))
-			continue;
-		if (next->mrs[index])
-			return next;
-		found = next;
-	}
-	return found;
+	range_find(&registry->by_range, (uintptr_t)buffer->address, buffer->length, consider,
+		   &choice);
+	return choice.best;
 }
 
 static void drop_a_span(struct shunt_context *context)
 {
 	struct shunt_registration *next;
 
-	list_for_each_entry(next, &context->registry.of_gpus, in_gpus) {
+	list_for_each_entry(next, &context->registry.of_gpus, in_origin) {
 		if (next->nr_chunks > 1) {
-			drop(context, index_of(&context->registry, next));
+			drop(context, next);
 			return;
 		}
 	}
@@ -385,11 +359,11 @@ static struct shunt_registration *add_gpu_memory(struct shunt_context *context,
 	if (nr_chunks < 0)
 		return NULL;
 	/* A program can free memory far faster than registry_sweep() is called. */
-	for (size_t i = min_u64(registry->count, CHECKS_PER_ADDITION); i; i--)
+	for (size_t i = min_u64(registry->by_handle.count, CHECKS_PER_ADDITION); i; i--)
 		drop_next_if_stale(context);
 	if (nr_chunks > 1 && registry->nr_spans == MAX_SPANS)
 		drop_a_span(context);
-	added = add(registry, &(struct buffer){ whole.base, whole.length, buffer->kind, BOTH_WAYS },
+	added = add(context, &(struct buffer){ whole.base, whole.length, buffer->kind, BOTH_WAYS },
 		    FROM_GPU, whole.id);
 	if (added) {
 		added->nr_chunks = nr_chunks;
@@ -548,13 +522,13 @@ int shunt_register(struct shunt_context *context, void *address, size_t length,
 	if (!created)
 		return fail(-EINVAL, "the place for the new registration is NULL");
 	pthread_mutex_lock(&context->registry.lock);
-	added = add(&context->registry, &range, FROM_USER, identity.id);
+	added = add(context, &range, FROM_USER, identity.id);
 	error = added ? pin_everywhere(context, added) :
 			fail(-ENOMEM, "no memory for a registration");
 	if (!error)
 		*created = added;
 	else if (added)
-		drop(context, index_of(&context->registry, added));
+		drop(context, added);
 	pthread_mutex_unlock(&context->registry.lock);
 	return error;
 }
@@ -562,13 +536,12 @@ int shunt_register(struct shunt_context *context, void *address, size_t length,
 int shunt_deregister(struct shunt_context *context, struct shunt_registration *registration)
 {
 	int error = context_check(context);
-	size_t at;
 
 	if (error || !registration)
 		return error;
 	pthread_mutex_lock(&context->registry.lock);
-	at = index_of(&context->registry, registration);
-	if (at == context->registry.count || registration->origin != FROM_USER)
+	if (!hash_find(&context->registry.by_handle, (uintptr_t)registration) ||
+	    registration->origin != FROM_USER)
 		error = fail(-EINVAL, "this is no registration of this context, or no longer");
 	else if (registration->leases)
 		error = fail(
@@ -576,7 +549,7 @@ int shunt_deregister(struct shunt_context *context, struct shunt_registration *r
 			"%u pending transfers use the registration; finish or cancel them first",
 			registration->leases);
 	else
-		drop(context, at);
+		drop(context, registration);
 	pthread_mutex_unlock(&context->registry.lock);
 	return error;
 }

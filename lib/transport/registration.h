@@ -13,7 +13,7 @@
 #include <shunt/shunt.h>
 
 #include "transport/wire.h"
-#include "util/list.h"
+#include "util/ranges.h"
 
 /* Pinning a shorter buffer for one transfer costs more than copying it. */
 #define MIN_PINNED_BYTES (256 * KIB)
@@ -23,11 +23,11 @@ struct device;
 struct registry {
 	/* Guards the rest, and the registrations. */
 	pthread_mutex_t lock;
-	/* By rising address. They may overlap. */
-	struct shunt_registration **sorted;
-	size_t count, capacity;
-	/* Those made for GPU allocations, in the order in which they are checked. */
-	struct list_head of_gpus;
+	struct range_set by_range;
+	/* By their own addresses, so that a handle can be checked before it is read. */
+	struct hash_table by_handle;
+	/* By origin. Those made for GPU allocations are in the order in which they are checked. */
+	struct list_head of_users, of_allocations, of_gpus;
 	bool has_gpus;
 	/* How many of those span several VMM chunks. */
 	unsigned int nr_spans;
@@ -49,7 +49,8 @@ struct buffer {
 	uint32_t access;
 };
 
-void registry_init(struct registry *registry);
+/* registry_destroy() undoes it, even if it fails. */
+int registry_init(struct registry *registry);
 /* Once no lease is left, and before the devices close. */
 void registry_destroy(struct shunt_context *context);
 

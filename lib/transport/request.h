@@ -112,8 +112,10 @@ struct shunt_request {
 	uint32_t index, uses;
 	/* A thread is in shunt_wait() for it. */
 	bool is_awaited;
-	/* Its age among indexed receives. */
+	/* Of an indexed receive: its shape or RECV_SHAPES, its age, and its source's list. */
+	uint8_t shape;
 	uint64_t order;
+	struct list_head in_source;
 	/* Why it failed, from malloc(); NULL if it did not. */
 	char *why;
 	struct transfer transfer;

@@ -112,6 +112,7 @@ static void free_worker(struct shunt_worker *worker)
 	request_pool_destroy(&worker->requests);
 	matcher_destroy(&worker->matcher);
 	hash_destroy(&worker->peers_by_id);
+	hash_destroy(&worker->departed_by_id);
 	nearness_detach_worker(worker);
 	arena_destroy(&worker->arena);
 }
@@ -134,7 +135,7 @@ static int init_worker(struct shunt_worker *worker, struct shunt_context *contex
 	worker->last_credit = context->unexpected_bytes - ENVELOPE_CHARGE;
 	init_ports(worker);
 	if (!error)
-		error = hash_init(&worker->peers_by_id);
+		error = hash_init(&worker->peers_by_id) ?: hash_init(&worker->departed_by_id);
 	if (!error)
 		error = listener_open(&worker->listener, &worker->poller, context->settings,
 				      connect_greeted);

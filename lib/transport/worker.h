@@ -61,7 +61,7 @@ struct shunt_worker {
 	struct alarm_clock alarms;
 	/* Progress calls that still look at the descriptors, for a handshake's next step. */
 	unsigned int eager_ticks;
-	struct hash_table peers_by_id;
+	struct hash_table peers_by_id, departed_by_id;
 	struct list_head peers, departed_peers, closed_peers;
 	unsigned int nr_closed_peers;
 	/* What peers have mapped of ours, in the order in which it is checked. */

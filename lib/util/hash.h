@@ -18,7 +18,7 @@ struct hash_table {
 
 int hash_init(struct hash_table *table);
 void hash_destroy(struct hash_table *table);
-/* Without memory the table only gets slower. */
+/* Without memory the table only gets slower, until there is some again. */
 void hash_grow(struct hash_table *table);
 
 static __force_inline struct list_head *hash_bucket(const struct hash_table *table, uint64_t key)
@@ -36,7 +36,7 @@ static __force_inline void hash_insert(struct hash_table *table, struct hash_nod
 
 static __force_inline void hash_add(struct hash_table *table, struct hash_node *node, uint64_t key)
 {
-	if (unlikely(table->count == table->nr_buckets))
+	if (unlikely(table->count >= table->nr_buckets))
 		hash_grow(table);
 	hash_insert(table, node, key);
 }

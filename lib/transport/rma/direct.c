@@ -367,16 +367,23 @@ bool direct_is_busy(const struct rma_flow *flow)
 	return flow->direct && flow->direct->ended != flow->direct->posted;
 }
 
+static void mark_recalled(struct rma_flow *flow, uint64_t token)
+{
+	struct list_head *bucket = hash_bucket(&flow->peer->worker->rma->remotes_by_token, token);
+	struct shunt_remote *remote;
+
+	list_for_each_entry(remote, bucket, by_token.list)
+		if (remote->flow == flow && remote->key.token == token)
+			remote->error = -ESTALE;
+}
+
 int rma_on_recall(struct shunt_peer *peer, const struct arrival *arrival)
 {
 	struct rma_flow *flow = peer->rma;
-	struct shunt_remote *remote;
 
 	peer->rx_one_sided++;
 	if (flow)
-		list_for_each_entry(remote, &flow->remotes, in_flow)
-			if (remote->key.token == arrival->fixed.recall.token)
-				remote->error = -ESTALE;
+		mark_recalled(flow, arrival->fixed.recall.token);
 	if (flow && direct_is_busy(flow)) {
 		flow->direct->nr_recalls++;
 		flow->direct->answer_at = flow->direct->posted;

@@ -14,7 +14,8 @@ struct rma_worker *rma_worker_get(struct shunt_worker *worker)
 	if (rma)
 		return rma;
 	rma = calloc(1, sizeof(*rma));
-	if (!rma) {
+	if (!rma || hash_init(&rma->remotes_by_token)) {
+		free(rma);
 		error_set(-ENOMEM, "no memory for one-sided transfers");
 		return NULL;
 	}
@@ -63,7 +64,7 @@ void rma_peer_up(struct shunt_peer *peer)
 {
 	if (!peer->worker->rma || !peer->worker->rma->nr_slots)
 		return;
-	offers_send(peer, 0);
+	offers_send(peer, MAX_WINDOWS);
 	recalls_send(peer);
 }
 
@@ -186,6 +187,7 @@ void rma_free_worker(struct shunt_worker *worker)
 		remote_put(remote);
 	list_for_each_entry_safe(op, next_op, &rma->spare_ops, node)
 		free(op);
+	hash_destroy(&rma->remotes_by_token);
 	free(rma->spare_list);
 	free(rma->failure.why);
 	free(rma);

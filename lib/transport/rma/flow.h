@@ -28,10 +28,14 @@ struct rma_worker {
 	/* Some peer's link had no room for an offer. */
 	bool has_unsent_offers;
 	struct list_head flows, remotes;
+	/* The same remotes, by the tokens of their keys. */
+	struct hash_table remotes_by_token;
 
 	/* By slot. */
 	struct shunt_window **windows;
-	uint32_t nr_slots, first_free_slot;
+	/* A stack, with room for all the slots. */
+	uint32_t *free_slots;
+	uint32_t nr_slots, nr_free_slots;
 	struct token_page *token_pages;
 	/* For each device, and the last for all bonds. */
 	struct bounce_pool *bounce_pools[MAX_PORTS + 1];

@@ -7,7 +7,7 @@
 
 #include "util/compiler.h"
 
-#define MAX_WINDOWS 65536
+#define MAX_WINDOWS 131072
 #define KEY_DEVICES 10
 
 enum key_flag {

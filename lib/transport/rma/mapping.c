@@ -7,7 +7,7 @@
 #include "transport/rma/flow.h"
 
 /* What a peer can make us hold. */
-#define MAX_PIECES_OFFERED (4 * MAX_WINDOWS)
+#define MAX_PIECES_OFFERED (2 * MAX_WINDOWS)
 
 /* It holds no memory of the peer's, so it simply stays until its slot is offered again. */
 struct grant {

@@ -8,7 +8,11 @@
 
 #include "transport/rma/window.h"
 
-#define PAGE_GATES 1024
+/* A page takes a descriptor, so each after the first has as many gates as all before it. */
+#define FIRST_GATES 1024u
+#define GATE_PAGES 8
+
+_Static_assert(FIRST_GATES << (GATE_PAGES - 1) == MAX_WINDOWS, "every slot has a gate");
 
 /* One window, as far as the peer has been told. */
 struct offered {
@@ -23,37 +27,53 @@ struct offered {
 struct gate_page {
 	struct gate *gates;
 	struct export *export;
-	struct offered offered[PAGE_GATES];
+	struct offered offered[];
 };
 
 struct rma_offer {
 	/* The peer has been told all that it will be of the slots before this one. */
 	uint32_t next_slot;
 	bool has_membarrier, is_stopped;
-	struct gate_page *pages[MAX_WINDOWS / PAGE_GATES];
+	struct gate_page *pages[GATE_PAGES];
 };
 
 static const struct memory_place host_place = { .kind = SHUNT_MEMORY_HOST };
 
+static unsigned int page_of(uint32_t slot)
+{
+	return slot < FIRST_GATES ? 0 : 32 - __builtin_clz(slot / FIRST_GATES);
+}
+
+static uint32_t gates_in_page_of(uint32_t slot)
+{
+	return slot < FIRST_GATES ? FIRST_GATES : FIRST_GATES << (page_of(slot) - 1);
+}
+
+static uint32_t place_in_page(uint32_t slot)
+{
+	return slot & (gates_in_page_of(slot) - 1);
+}
+
 static struct offered *find_offered(const struct rma_flow *flow, uint32_t slot)
 {
-	struct gate_page *page = flow->offer ? flow->offer->pages[slot / PAGE_GATES] : NULL;
+	struct gate_page *page = flow->offer ? flow->offer->pages[page_of(slot)] : NULL;
+	struct offered *offered = page ? &page->offered[place_in_page(slot)] : NULL;
 
-	return page && page->offered[slot % PAGE_GATES].gate ? &page->offered[slot % PAGE_GATES] :
-							       NULL;
+	return offered && offered->gate ? offered : NULL;
 }
 
 static int get_page(struct rma_flow *flow, uint32_t slot, struct gate_page **found)
 {
-	struct gate_page **place = &flow->offer->pages[slot / PAGE_GATES], *page;
+	struct gate_page **place = &flow->offer->pages[page_of(slot)], *page;
+	size_t count = gates_in_page_of(slot);
 	int error = 0;
 
-	*place = *place ?: calloc(1, sizeof(**place));
+	*place = *place ?: calloc(1, sizeof(**place) + count * sizeof(struct offered));
 	page = *found = *place;
 	if (!page)
 		return fail(-ENOMEM, "no memory for its gate");
 	if (!page->gates)
-		error = memory_alloc(flow, SHUNT_MEMORY_HOST, 0, PAGE_GATES * sizeof(struct gate),
+		error = memory_alloc(flow, SHUNT_MEMORY_HOST, 0, count * sizeof(struct gate),
 				     (void **)&page->gates);
 	if (!error && !page->export)
 		error = export_get(flow->peer, &host_place, page->gates, &page->export);
@@ -101,10 +121,10 @@ static int offer_window(struct rma_flow *flow, const struct shunt_window *window
 
 	if (error)
 		return error;
-	offered = &page->offered[slot % PAGE_GATES];
+	offered = &page->offered[place_in_page(slot)];
 	if (offered->is_finished)
 		return 0;
-	offered->gate = &page->gates[slot % PAGE_GATES];
+	offered->gate = &page->gates[place_in_page(slot)];
 	/* Pairs with the acquire in gate_enter(). */
 	store_release(&offered->gate->token, packet.token);
 	packet.gate_region = export_id(page->export);
@@ -130,8 +150,22 @@ static struct rma_offer *get_offer(struct shunt_peer *peer)
 	return flow ? flow->offer : NULL;
 }
 
-/* A window that cannot be offered is still reached by messages. */
-void offers_send(struct shunt_peer *peer, uint32_t first_new_slot)
+/* False if the link is full. A window that cannot be offered is still reached by messages. */
+static bool offer_slot(struct shunt_peer *peer, uint32_t slot)
+{
+	struct rma_worker *rma = peer->worker->rma;
+	const struct shunt_window *window = rma->windows[slot];
+	int error = window && !window->revoked_at ? offer_window(peer->rma, window) : 0;
+
+	if (error == -EAGAIN)
+		rma->has_unsent_offers = true;
+	else if (error)
+		log_info("a peer will not map the window at %p: %s", window->address,
+			 shunt_last_error());
+	return error != -EAGAIN;
+}
+
+void offers_send(struct shunt_peer *peer, uint32_t new_slot)
 {
 	struct rma_worker *rma = peer->worker->rma;
 	struct rma_offer *offer;
@@ -141,19 +175,12 @@ void offers_send(struct shunt_peer *peer, uint32_t first_new_slot)
 	offer = get_offer(peer);
 	if (!offer || offer->is_stopped)
 		return;
-	offer->next_slot = min_u64(offer->next_slot, first_new_slot);
-	for (; offer->next_slot < rma->nr_slots; offer->next_slot++) {
-		const struct shunt_window *window = rma->windows[offer->next_slot];
-		int error = window && !window->revoked_at ? offer_window(peer->rma, window) : 0;
-
-		if (error == -EAGAIN) {
-			rma->has_unsent_offers = true;
-			return;
-		}
-		if (error)
-			log_info("a peer will not map the window at %p: %s", window->address,
-				 shunt_last_error());
+	if (new_slot < offer->next_slot && !offer_slot(peer, new_slot)) {
+		offer->next_slot = new_slot;
+		return;
 	}
+	while (offer->next_slot < rma->nr_slots && offer_slot(peer, offer->next_slot))
+		offer->next_slot++;
 }
 
 bool offer_withdraw(struct rma_flow *flow, uint32_t slot)
@@ -214,9 +241,10 @@ void offers_destroy(struct rma_flow *flow)
 
 		if (page && page->export)
 			export_put(page->export);
+		if (page && page->gates)
+			memory_free(flow, page->gates);
 		free(page);
 	}
-	memory_free_all(flow);
 	free(flow->offer);
 	flow->offer = NULL;
 }

@@ -36,6 +36,7 @@ int shunt_remote_open(struct shunt_peer *peer, const void *bytes, size_t length,
 	};
 	list_add_tail(&remote->in_flow, &flow->remotes);
 	list_add_tail(&remote->in_worker, &peer->worker->rma->remotes);
+	hash_add(&peer->worker->rma->remotes_by_token, &remote->by_token, key.token);
 	if (peer->phase == PEER_UP)
 		remote_attach(remote);
 	*opened = remote;
@@ -48,6 +49,7 @@ void remote_put(struct shunt_remote *remote)
 		return;
 	remote_detach(remote);
 	list_del(&remote->in_worker);
+	hash_del(&remote->worker->rma->remotes_by_token, &remote->by_token);
 	free(remote->why);
 	free(remote->bond_keys);
 	free(remote);

@@ -72,6 +72,7 @@ struct shunt_remote {
 	struct bond_keys *bond_keys;
 	/* On flow->remotes until the peer is closed, and on the worker's list to the end. */
 	struct list_head in_flow, in_worker;
+	struct hash_node by_token;
 };
 
 static inline void remote_get(struct shunt_remote *remote)

@@ -88,31 +88,38 @@ static int describe(struct shunt_window *window, size_t length,
 	return random_bytes(&key->secret, sizeof(key->secret));
 }
 
-static int find_slot(struct shunt_worker *worker, uint32_t *slot)
+static bool grow_slots(struct rma_worker *rma, uint32_t capacity)
+{
+	struct shunt_window **windows =
+		reallocarray(rma->windows, capacity, sizeof(struct shunt_window *));
+	uint32_t *free_slots = reallocarray(rma->free_slots, capacity, sizeof(uint32_t));
+
+	rma->windows = windows ?: rma->windows;
+	rma->free_slots = free_slots ?: rma->free_slots;
+	return windows && free_slots;
+}
+
+static int take_slot(struct shunt_worker *worker, uint32_t *slot)
 {
 	struct rma_worker *rma = rma_worker_get(worker);
-	struct shunt_window **windows;
-	uint32_t nr_slots;
+	uint32_t count;
 
 	if (!rma)
 		return -ENOMEM;
-	while (rma->first_free_slot < rma->nr_slots && rma->windows[rma->first_free_slot])
-		rma->first_free_slot++;
-	*slot = rma->first_free_slot;
-	if (*slot < rma->nr_slots)
+	if (rma->nr_free_slots) {
+		*slot = rma->free_slots[--rma->nr_free_slots];
 		return 0;
-	if (*slot == MAX_WINDOWS)
-		return fail(-ENOSPC, "a worker has at most %d windows", MAX_WINDOWS);
-	nr_slots = *slot + 1;
-	/* The table doubles whenever its count is a power of two. */
-	windows = *slot & (*slot - 1) ?
-			  rma->windows :
-			  reallocarray(rma->windows, 2 * *slot ?: 1, sizeof(struct shunt_window *));
-	if (!windows)
+	}
+	count = rma->nr_slots;
+	if (count == MAX_WINDOWS)
+		return fail(-ENOSPC,
+			    "a worker has at most %d windows; destroy some, or use more workers",
+			    MAX_WINDOWS);
+	/* The tables double whenever their count is a power of two. */
+	if (!(count & (count - 1)) && !grow_slots(rma, 2 * count ?: 1))
 		return fail(-ENOMEM, "no memory for a window");
-	windows[*slot] = NULL;
-	rma->windows = windows;
-	rma->nr_slots = nr_slots;
+	rma->windows[count] = NULL;
+	*slot = rma->nr_slots++;
 	return 0;
 }
 
@@ -133,7 +140,7 @@ int shunt_window_create(struct shunt_worker *worker, void *address, size_t lengt
 		return fail(-ENOMEM, "no memory for a window");
 	window->worker = worker;
 	window->address = address;
-	error = describe(window, length, attr) ?: find_slot(worker, &window->key.slot);
+	error = describe(window, length, attr) ?: take_slot(worker, &window->key.slot);
 	if (error) {
 		free(window);
 		return error;
@@ -204,7 +211,7 @@ static void free_window(struct shunt_window *window)
 	window_unexpose(window);
 	context_release(window->worker->context, &window->hold);
 	rma->windows[slot] = NULL;
-	rma->first_free_slot = min_u64(rma->first_free_slot, slot);
+	rma->free_slots[rma->nr_free_slots++] = slot;
 	free(window);
 }
 
@@ -237,4 +244,5 @@ void windows_destroy(struct shunt_worker *worker)
 		if (rma->windows[slot])
 			free_window(rma->windows[slot]);
 	free(rma->windows);
+	free(rma->free_slots);
 }

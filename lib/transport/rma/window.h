@@ -37,8 +37,8 @@ void windows_destroy(struct shunt_worker *worker);
 
 /* offer.c: windows and the peers that may map them. */
 
-/* Offers the peer what it does not have yet, as far as its link has room. */
-void offers_send(struct shunt_peer *peer, uint32_t first_new_slot);
+/* Offers the peer what it lacks, as far as its link has room. `new_slot` may be MAX_WINDOWS. */
+void offers_send(struct shunt_peer *peer, uint32_t new_slot);
 /* Shuts the window's gate; gates_fence() must follow. Returns whether the peer had one. */
 bool offer_withdraw(struct rma_flow *flow, uint32_t slot);
 bool offer_is_in_use(const struct rma_flow *flow, uint32_t slot);
