@@ -3,7 +3,7 @@
 # tests/support and with the suite's other C files.
 
 CMOCKA_SUITES := util hca verbs memory transport rma rails tcp job ports1 nccl tools observe
-CMOCKA_SUITES += $(if $(HAS_IBV),rdma)
+CMOCKA_SUITES += limits $(if $(HAS_IBV),rdma)
 CMOCKA_SUITES += $(if $(HAS_HWLOC),topo) $(if $(BUILDS_MLX5),mlx5)
 SUPPORT_OBJECTS := $(call objects,$(wildcard tests/support/*.c))
 

@@ -15,6 +15,7 @@ import instructions
 import nccl
 import rails
 import rows
+import scale
 import tracing
 from compare import LINE, Entrant, compare, fastest, print_columns, show, verdict
 from contenders import KIB, BenchError, Shunt, Ucx
@@ -107,6 +108,13 @@ def bench_rails(options, repeats):
     return bool(chosen)
 
 
+def bench_scale(options: argparse.Namespace, repeats: int) -> bool:
+    chosen = [label for label in scale.LOADS if is_selected(options, "scale", label)]
+    if chosen:
+        scale.compare_with_a_tenth(options.tools, chosen, repeats)
+    return bool(chosen)
+
+
 def bench_host(options):
     """Returns whether any row was selected, as each of its parts does."""
     shunt = Shunt(options.tools, options.cpus, "shm")
@@ -117,6 +125,7 @@ def bench_host(options):
                 bench_tracing(options, repeats),
                 bench_instructions(options),
                 bench_rails(options, min(repeats, 3)),
+                bench_scale(options, min(repeats, 3)),
                 bench_touched(options, shunt, min(repeats, 3))])
 
 
