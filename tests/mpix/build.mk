@@ -33,6 +33,15 @@ $(O)/tests/mpix-kernels: $(O)/obj/tests/mpix/kernels.o $(O)/obj/openmpi/libmpi-a
 		$(addprefix -Xcompiler=-fsanitize=,$(shell echo $(SANITIZE) | tr , ' ')) \
 		-lpthread -lcuda -lcudart -lmpi -lmpi-acx -o $@
 
+# Programs for MPI-ACX launch up to 1,024 threads in a block, and each then has 64 registers.
+# CUDA 12 cannot limit those of a function.
+$(O)/obj/tests/mpix/kernels.registers: $(O)/obj/tests/mpix/kernels.o
+	$(call quiet,NVLINK) $(NVCC) -dlink -Xnvlink -v $< -o $@.o 2>&1 | \
+		grep -o 'used [0-9]* registers' >$@.new
+	@$(NVCC) --version | grep -q 'release 12' || \
+		awk '$$2 > 64 { print "A kernel that calls MPI-ACX", $$0; exit 1 }' $@.new
+	@mv $@.new $@
+
 MPIX_KERNELS := $(if $(HAVE_NVCC),$(O)/tests/mpix-kernels)
 MPIX_ON_GPU := $(if $(call has_mpi,$(openmpi_MPICC)),$(O)/tests/mpix-openmpi $(MPIX_KERNELS))
 
@@ -44,7 +53,8 @@ GPU_SCRIPTS += tests/mpix/gpu.sh
 check-mpix check-mpix-gpu: export SHUNT_TEST_BUILD = $(O)
 check-mpix-gpu check-gpu: $(MPIX_ON_GPU)
 
-check-mpix: $(O)/tests/mpix-openmpi $(O)/tests/mpix-mpich $(MPIX_KERNELS) $(LIBMPIX)
+check-mpix: $(O)/tests/mpix-openmpi $(O)/tests/mpix-mpich $(MPIX_KERNELS) $(LIBMPIX) \
+		$(if $(HAVE_NVCC),$(O)/obj/tests/mpix/kernels.registers)
 	@tests/run $(TEST_LIMIT) tests/mpix/double.sh
 
 check-mpix-gpu:

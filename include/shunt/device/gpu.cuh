@@ -12,16 +12,17 @@
 #error "Shunt's device code needs compute capability 7.0 or later"
 #endif
 
-/* Relocatable functions would take over 128 registers, and 1,024 threads have 64 each. */
-#if defined(__CUDACC_RDC__) && defined(__local_maxnreg__)
-#define SHUNT_DEV_FEW_REGISTERS __local_maxnreg__(56)
-#else
-#define SHUNT_DEV_FEW_REGISTERS
-#endif
-
 #define SHUNT_DEV_INLINE static __device__ __forceinline__
-#define SHUNT_DEV_SLOW \
-	static __device__ __noinline__ SHUNT_DEV_FEW_REGISTERS __attribute__((unused))
+
+/*
+ * Relocatable functions would take over 128 registers, and 1,024 threads have 64 each. They are not
+ * static, since nvcc drops the limit from one that it specialises for its callers' arguments.
+ */
+#if defined(__CUDACC_RDC__) && defined(__local_maxnreg__)
+#define SHUNT_DEV_SLOW inline __device__ __noinline__ __local_maxnreg__(56) __attribute__((unused))
+#else
+#define SHUNT_DEV_SLOW static __device__ __noinline__ __attribute__((unused))
+#endif
 
 /* Those who make a call together: a thread, all 32 of a warp, or all of a block. */
 enum shunt_scope {
