@@ -145,8 +145,11 @@ struct shunt_channel_info {
 	/* The plug-in that the proxies use; empty until they have connected. */
 	char plugin[SHUNT_NAME_MAX];
 	char why[256];
-	/* The receives with this rank and tag that have started, and have yet to end. */
-	uint32_t nr_pending_receives;
+	/*
+	 * Names a receive with this rank and tag that has started and has yet to end, or is 0.
+	 * Two queries give the same name only if it has been pending all the time in between.
+	 */
+	uint64_t pending_receive;
 };
 
 SHUNT_API int shunt_channel_query(struct shunt_channel *channel, struct shunt_channel_info *info);

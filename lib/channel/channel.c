@@ -204,19 +204,30 @@ static const char *explain_path(const struct shunt_channel *channel)
 					"";
 }
 
-static uint32_t count_pending_receives(const struct shunt_channel *channel)
+static bool receives_on(const struct shunt_transfer *transfer, const struct shunt_channel *channel)
 {
-	uint32_t count = 0;
+	return !transfer_is(transfer, SHUNT_DEV_SEND) &&
+	       transfer->device.rank == (uint32_t)channel->rank && transfer->tag == channel->tag &&
+	       transfer->driver == channel->driver;
+}
+
+/* The run of the oldest transfer, so that later ones do not hide one that is stuck. */
+static uint64_t name_pending_receive(const struct shunt_channel *channel)
+{
+	uint64_t least = 0;
 
 	for (uint32_t i = 0; i < READ_ONCE(channel->hub->places_used); i++) {
 		const struct shunt_transfer *transfer = place_holder(channel->hub, i);
+		uint64_t run, name;
 
-		count += transfer && !transfer_is(transfer, SHUNT_DEV_SEND) &&
-			 transfer->device.rank == (uint32_t)channel->rank &&
-			 transfer->tag == channel->tag && transfer->driver == channel->driver &&
-			 READ_ONCE(transfer_tally(transfer)->started) > transfer_ended(transfer);
+		if (!transfer || !receives_on(transfer, channel))
+			continue;
+		run = READ_ONCE(transfer_tally(transfer)->started);
+		name = (uint64_t)transfer->device.serial << 32 | (uint32_t)run;
+		if (run > transfer_ended(transfer) && (!least || name < least))
+			least = name;
 	}
-	return count;
+	return least;
 }
 
 int shunt_channel_query(struct shunt_channel *channel, struct shunt_channel_info *info)
@@ -233,7 +244,7 @@ int shunt_channel_query(struct shunt_channel *channel, struct shunt_channel_info
 	peer = channel->hub->members[channel->rank].peer;
 	if (peer)
 		memcpy(ours.plugin, peer->facts.plugin, sizeof(ours.plugin));
-	ours.nr_pending_receives = count_pending_receives(channel);
+	ours.pending_receive = name_pending_receive(channel);
 	hub_unlock(channel->hub);
 	return sized_write(info, &ours, sizeof(ours), "shunt_channel_info");
 }

@@ -199,27 +199,43 @@ static void a_deadline_releases_them_and_says_why(int rank, int socket)
 	teams_run(2, WAYS_WITH_TCP | WAY_SLICED_MAPPED, time_out, be_impatient);
 }
 
-static uint32_t count_pending(const struct team *team)
+static uint64_t name_pending(const struct team *team)
 {
 	struct shunt_channel_info info;
 
 	info.size = sizeof(info);
 	must(shunt_channel_query(team_channel(team, team->next, STREAM, 0), &info));
-	return info.nr_pending_receives;
+	return info.pending_receive;
+}
+
+/* Both ranks start their receives, and then meet. */
+static uint64_t await_pending(struct team *team, struct waiters *all)
+{
+	uint64_t name;
+
+	require(!name_pending(team));
+	begin_waiting(all, STREAM);
+	while (!(name = name_pending(team)))
+		test_sleep_us(100);
+	require(name_pending(team) == name);
+	team_meet(team);
+	return name;
 }
 
 static void abandon_rank_1(struct team *team)
 {
 	struct waiters all;
+	uint64_t answered;
 
 	prepare(team, &all);
 	require_error(shunt_hub_abandon(team->hub, 2, "no use"), -EINVAL, "no rank 2");
 	require_error(shunt_hub_abandon(team->hub, 1, NULL), -EINVAL, "NULL");
-	require(!count_pending(team));
-	begin_waiting(&all, STREAM);
-	while (count_pending(team) != 1)
-		test_sleep_us(100);
-	team_meet(team);
+	answered = await_pending(team, &all);
+	must(shunt_enqueue_send(&team->queue, team_channel(team, team->next, STREAM, 0), NULL, 0,
+				NULL));
+	require(!cu.cuStreamSynchronize(all.streams[STREAM]));
+	team_sync(team);
+	require(await_pending(team, &all) != answered);
 	if (!team->rank)
 		must(shunt_hub_abandon(team->hub, 1, "it is no use"));
 	require_released(&all, STREAM, -ECONNABORTED, "it is no use");

@@ -5,6 +5,8 @@
 #include "mpix/rank.h"
 
 #define SETTING "SHUNT_MPIX_USE_MPI"
+/* Receives that a rank answers one by one, for longer than it takes to find a stuck one. */
+#define ANSWERED 100
 
 static void wildcards_tell_who_sent_what(void)
 {
@@ -107,14 +109,36 @@ static void enqueue_against_plain_calls(void)
 	require(!MPIX_Irecv_enqueue(in_ints, 1, MPI_INT, 1, 9, MPI_COMM_WORLD, &requests[1],
 				    MPIX_QUEUE_CUDA_GRAPH, &graph));
 	require(!MPIX_Request_free(&requests[1]) && !cu.cuGraphDestroy(graph));
+	/* Nor is this, though one of them is always pending. */
+	for (int i = 0; i < ANSWERED; i++)
+		require(!MPIX_Irecv_enqueue(NULL, 0, MPI_INT, 1, 10, MPI_COMM_WORLD, &requests[1],
+					    ON_STREAM) &&
+			!MPIX_Request_free(&requests[1]));
 	require(!MPIX_Irecv_enqueue(in_ints, 1, MPI_INT, 1, 8, MPI_COMM_WORLD, &requests[1],
 				    ON_STREAM));
 	require(!MPIX_Waitall_enqueue(2, requests, statuses, ON_STREAM));
 	synchronise();
 	require(has_said("rank 1 sent tag 8 with a plain MPI call"));
 	require(status_is(&statuses[1], 1, 8, MPI_ERR_OTHER, 0));
-	for (int tag = 8; tag <= 9; tag++)
+	for (int tag = 8; tag <= 10; tag++)
 		MPI_Recv(in_ints, 1, MPI_INT, 1, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+static void answer_with_plain_calls(void)
+{
+	MPIX_Request request;
+	int error = 0;
+
+	hush();
+	for (int tag = 10; tag >= 8; tag--)
+		MPI_Send(out_ints, 1, MPI_INT, 0, tag, MPI_COMM_WORLD);
+	while (!hushed_text_has("rank 0 enqueued a ")) {
+		test_sleep_us(100000);
+		if (!error)
+			error = MPIX_Isend_enqueue(NULL, 0, MPI_INT, 0, 10, MPI_COMM_WORLD, &request, ON_STREAM) ?:
+					MPIX_Request_free(&request);
+	}
+	require(has_said("Plain MPI calls meet it only if you set " SETTING "=1"));
 }
 
 /* A rank that is waiting in MPI_Recv() looks no different to the library. */
@@ -122,16 +146,10 @@ void a_plain_peer_is_told_of_the_setting(void)
 {
 	unsetenv(SETTING);
 	require(!MPIX_Init());
-	if (rank == 0) {
+	if (rank == 0)
 		enqueue_against_plain_calls();
-	} else if (rank == 1) {
-		hush();
-		for (int tag = 9; tag >= 8; tag--)
-			MPI_Send(out_ints, 1, MPI_INT, 0, tag, MPI_COMM_WORLD);
-		while (!hushed_text_has("rank 0 enqueued a "))
-			test_sleep_us(100000);
-		require(has_said("Plain MPI calls meet it only if you set " SETTING "=1"));
-	}
+	else if (rank == 1)
+		answer_with_plain_calls();
 	rest_at_barrier();
 	if (rank == 0)
 		require_refusal(MPIX_Finalize(), MPI_ERR_OTHER, SETTING "=1");

@@ -23,6 +23,12 @@ struct notice {
 	int rank, tag, is_send, age_s;
 };
 
+/* A receive that has been seen pending beside a plain message, in this many looks in a row. */
+struct suspect {
+	uint64_t receive;
+	int looks;
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t stop_asked = PTHREAD_COND_INITIALIZER;
 
@@ -36,7 +42,7 @@ static struct {
 	MPI_Request sends[MAX_NOTICES];
 	/* For `ours`. Other communicators than MPI_COMM_WORLD may be freed during a probe. */
 	bool is_probed[MAX_NOTICES];
-	int passed_by_s[MAX_NOTICES];
+	struct suspect suspects[MAX_NOTICES];
 	int nr_noted, nr_sent, nr_theirs;
 } watcher;
 
@@ -113,8 +119,8 @@ static void age_notices(void)
 	}
 }
 
-/* Had MPI been given the receive, it would have matched the two. */
-static bool is_passed_by(const struct notice *receive)
+/* The name of a pending receive that MPI would have matched with a plain message, or 0. */
+static uint64_t find_passed_by(const struct notice *receive)
 {
 	struct shunt_channel_info info = { .size = sizeof(info) };
 	struct shunt_channel *channel;
@@ -123,21 +129,24 @@ static bool is_passed_by(const struct notice *receive)
 	MPI_Iprobe(receive->rank, receive->tag, MPI_COMM_WORLD, &is_found, MPI_STATUS_IGNORE);
 	if (!is_found ||
 	    shunt.channel_open(runtime.hub, receive->rank, receive->channel_tag, NULL, &channel))
-		return false;
+		return 0;
 	shunt.channel_query(channel, &info);
 	shunt.channel_close(channel);
-	return info.nr_pending_receives;
+	return info.pending_receive;
 }
 
 static void probe_receives(void)
 {
 	for (int i = 0; i < watcher.nr_sent; i++) {
 		const struct notice *notice = &watcher.ours[i];
+		uint64_t receive = watcher.is_probed[i] ? find_passed_by(notice) : 0;
+		struct suspect *suspect = &watcher.suspects[i];
 		char why[256];
 
-		if (!watcher.is_probed[i] || !is_passed_by(notice)) {
-			watcher.passed_by_s[i] = 0;
-		} else if (++watcher.passed_by_s[i] == PATIENCE_S) {
+		/* Receives that come and go are being answered, whatever else has their tag. */
+		if (receive != suspect->receive)
+			*suspect = (struct suspect){ .receive = receive };
+		if (receive && ++suspect->looks == PATIENCE_S) {
 			snprintf(why, sizeof(why),
 				 "rank %d sent tag %d with a plain MPI call, which meets rank %d's "
 				 "enqueued receive only if you set " USE_MPI_SETTING "=1",
