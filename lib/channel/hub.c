@@ -309,7 +309,8 @@ static int check_settled(void *arg)
 		const struct shunt_transfer *transfer = place_holder(hub, i);
 
 		if (!transfer || hub->has_lost_gpu ||
-		    transfer_ended(transfer) >= transfer_last_run(transfer))
+		    (!transfer_start_is_queued(transfer) &&
+		     transfer_ended(transfer) >= transfer_last_run(transfer)))
 			continue;
 		if (transfer_is(transfer, SHUNT_DEV_MAPPED))
 			courier_call(hub);

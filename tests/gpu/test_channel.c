@@ -49,7 +49,9 @@ static void pass_every_size(struct team *team)
 	};
 	static const size_t shifts[] = { 0, 1, 4, 16 };
 	struct buffer outs[ARRAY_SIZE(kinds)], ins[ARRAY_SIZE(kinds)];
-	size_t turn = 0;
+	/* These two ways copy as WAY_PROXY does, so a brief run gives them a third of the cases. */
+	bool is_brief = team->way & (WAY_TCP | WAY_SLICED) && !driver_is_real && !test_is_long();
+	size_t step = is_brief ? 3 : 1, turn = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
 		outs[i] = buffer_create(NULL, kinds[i], LONG_BYTES + KIB);
@@ -57,7 +59,7 @@ static void pass_every_size(struct team *team)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
 		for (size_t j = 0; j < ARRAY_SIZE(kinds); j++, turn++)
-			for (size_t k = 0; k < ARRAY_SIZE(lengths); k++)
+			for (size_t k = (i + j) % step; k < ARRAY_SIZE(lengths); k += step)
 				pass_round(team, &outs[i], &ins[j], lengths[k],
 					   shifts[(turn + k) % ARRAY_SIZE(shifts)]);
 		pass_round(team, &outs[i], &ins[(i + team->rank) % ARRAY_SIZE(kinds)], LONG_BYTES,
@@ -182,11 +184,13 @@ static void start_behind_a_graph(struct team *team)
 	struct gate before_graph = make_gate(team), before_start = make_gate(team);
 
 	is_freed = false;
+	/* A first launch may wait for the GPU, so it must not come behind a gate. */
+	buffer_fill(&buffer, 0, 8, 0);
+	require(!cu.cuGraphLaunch(graph, team->stream));
+	team_sync(team);
 	buffer_fill(&buffer, 0, 8, 1);
-	buffer_fill(&buffer, 8, 8, 0);
 	gate_close(&before_graph);
-	for (int i = 0; i < 2; i++)
-		require(!cu.cuGraphLaunch(graph, team->stream));
+	require(!cu.cuGraphLaunch(graph, team->stream));
 	gate_close(&before_start);
 	must(shunt_enqueue_start(&team->queue, ring.transfers, 2));
 	shunt_transfer_free(ring.transfers[RING_SEND]);
@@ -203,11 +207,11 @@ static void start_behind_a_graph(struct team *team)
 	gate_open(&before_start);
 	must(shunt_transfer_wait(receive, TEST_TIMEOUT_MS / 4, NULL));
 	require(pattern_matches(buffer.at + 8, 8, 2));
+	team_sync(team);
 	require(!driver_is_real || !cu.cuGraphExecDestroy(graph));
 	while (!READ_ONCE(is_freed))
 		test_sleep_us(100);
 	shunt_transfer_free(receive);
-	team_sync(team);
 	buffer_destroy(&buffer);
 }
 
@@ -232,6 +236,30 @@ static void mix_places(struct team *team)
 static void any_start_meets_any_wait(int rank, int socket)
 {
 	teams_run(2, WAYS_USUAL, mix_places, NULL);
+}
+
+/* A wait for what never starts holds the stream's start back, until the hub releases it. */
+static void end_behind_a_graph(struct team *team)
+{
+	struct buffer buffer = buffer_create(NULL, BUFFER_PINNED, 16);
+	struct ring ring = ring_create(team, 2, buffer.at, buffer.at + 8, 8, NULL);
+	struct ring idle = ring_create(team, 3, NULL, NULL, 0, NULL);
+	void *graph = make_graph(team, CAPTURED, shunt_enqueue_run, &ring);
+	struct gate gate = make_gate(team);
+
+	gate_close(&gate);
+	require(!cu.cuGraphLaunch(graph, team->stream) && !cu.cuGraphExecDestroy(graph));
+	must(shunt_enqueue_wait(&team->queue, idle.transfers, 1));
+	must(shunt_enqueue_start(&team->queue, ring.transfers, 2));
+	gate_open(&gate);
+	require_error(shunt_hub_destroy(team->hub, 100), -ETIMEDOUT, "tag 2 had not ended");
+	team->hub = NULL;
+	buffer_destroy(&buffer);
+}
+
+static void a_hub_that_ends_tells_of_a_queued_start(int rank, int socket)
+{
+	teams_run(1, WAY_MAPPED | WAY_PROXY, end_behind_a_graph, NULL);
 }
 
 static void receive_other_length(struct team *team, enum buffer_kind kind, size_t sent, size_t room)
@@ -546,6 +574,7 @@ int main(int argc, char **argv)
 	static const struct gpu_test tests[] = {
 		GPU_TEST(every_kind_of_memory_meets_every_other, 0),
 		GPU_TEST(any_start_meets_any_wait, 0),
+		GPU_TEST(a_hub_that_ends_tells_of_a_queued_start, TEST_DOUBLE_ONLY),
 		GPU_TEST(lengths_may_differ_and_buffers_be_strided, 0),
 		GPU_TEST(a_ring_sends_ahead_of_its_receives, 0),
 		GPU_TEST(sends_move_unaided_and_partitions_arrive_whole, 0),
