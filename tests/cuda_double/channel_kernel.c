@@ -7,6 +7,17 @@
 
 #include "channel/kernel.cuh"
 
+#define HELPER_PATIENCE_NS (500 * NS_PER_US)
+
+/* Here blocks run one after another, so the times for which they linger add up. */
+static void run_hasty_block(const struct batch *batch, uint32_t block, uint32_t blocks)
+{
+	struct batch hasty = *batch;
+
+	hasty.patience_ns = min_u64(batch->patience_ns, HELPER_PATIENCE_NS);
+	run_block(&hasty, block, blocks);
+}
+
 static void run_quick_block(const struct batch *batch, uint32_t block, uint32_t blocks)
 {
 	struct attempt attempt;
@@ -16,7 +27,7 @@ static void run_quick_block(const struct batch *batch, uint32_t block, uint32_t 
 }
 
 static const struct channel_kernel kernels[] = {
-	{ KERNEL_NAME, run_block, sizeof(struct batch) },
+	{ KERNEL_NAME, run_hasty_block, sizeof(struct batch) },
 	{ QUICK_KERNEL_NAME, run_quick_block, BATCH_BYTES(QUICK_ITEMS) },
 	{ COPY_KERNEL_NAME, copy_claims, sizeof(struct batch) },
 };

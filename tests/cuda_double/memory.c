@@ -217,7 +217,10 @@ void memory_fill(uint64_t at, int value, size_t length)
 		size_t step = length - done;
 		char *bytes = resolve(at + done, &step);
 
-		memset(bytes, value, step);
+		/* Most of a mailbox is never used, and faulting it in would take most of a test. */
+		if (value || step < MIB || step % getpagesize() ||
+		    madvise(bytes, step, MADV_REMOVE))
+			memset(bytes, value, step);
 		done += step;
 	}
 }

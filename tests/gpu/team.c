@@ -14,6 +14,8 @@
 #define MAX_RANKS 4
 #define CARD_BYTES 1024
 #define GPU_TIMEOUT_MS 15000
+/* Zeroing the default number of records would take much of a brief test. */
+#define BRIEF_TRANSFERS 4096
 #define WAYS_SLICED (WAY_SLICED | WAY_SLICED_MAPPED)
 
 /* Shared by the ranks. */
@@ -112,6 +114,8 @@ static void run_way(const struct plan *plan, unsigned int way)
 	}
 	if (way & (WAY_PROXY | WAY_SLICED_MAPPED))
 		attr.path = way == WAY_PROXY ? SHUNT_PATH_PROXY : SHUNT_PATH_MAPPED;
+	if (!driver_is_real && !test_is_long())
+		attr.max_transfers = BRIEF_TRANSFERS;
 	if (plan->tune)
 		plan->tune(&attr);
 	if (controls)
@@ -153,7 +157,7 @@ static void run_rank(int socket, void *arg)
 
 static void run_ranks(struct plan *plan, bool loses_rank)
 {
-	struct child ranks[MAX_RANKS];
+	struct child ranks[MAX_RANKS] = {};
 
 	table = mmap(NULL, sizeof(*table), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);

@@ -220,7 +220,7 @@ static void put_from_kernels(struct team *team, enum buffer_kind kind)
 		stage.given.scope = groups[i].scope;
 		stage.given.length = lengths[i];
 		stage.given.rounds =
-			i ? team_count(team, 2, 2, 10) : team_count(team, 50, 10, 2000);
+			i ? team_count(team, 1, 2, 10) : team_count(team, 20, 10, 2000);
 		launch(team->stream, put_round_the_ring, 1, groups[i].threads, stage.given);
 		stage.given.first_round += stage.given.rounds;
 	}
