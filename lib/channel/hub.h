@@ -91,9 +91,9 @@ struct host_link {
 };
 
 struct shunt_hub {
-	unsigned int generation;
 	struct shunt_context *context;
 	struct memory_place gpu;
+	unsigned int generation;
 	int processors, rank, size, proxy_cpu, timeout_ms;
 	enum shunt_channel_path path;
 	/* Streams and graphs wait by memory operations. */
@@ -139,16 +139,16 @@ struct shunt_hub {
 
 	/* Guards the rest, and the runs of transfers. Take it by hub_lock(). */
 	pthread_mutex_t lock;
-	unsigned int nr_lock_waiters;
 	struct shunt_worker *worker;
 	struct list_head running, connected;
 	/* Transfers that have been freed, and that something still uses. */
 	struct list_head lingering;
 	uint64_t triggers_read, next_tick;
+	unsigned int nr_lock_waiters;
 	uint32_t next_scanned;
 	struct host_link link;
-	int lost_error;
 	char *why_lost, *why_first_failed;
+	int lost_error;
 	bool is_closing, has_lost_gpu;
 
 	/* These need no lock. */
