@@ -45,7 +45,7 @@ int pool_carve(struct pool *pool, size_t length, void **bytes);
 int pool_fill(struct pool *pool);
 
 /* `stream` is 0, or the id of the stream in whose order the block will first be used. */
-int pool_get(struct pool *pool, size_t length, uint64_t stream, struct block **block);
+int pool_get(struct pool *pool, size_t length, uint64_t stream, struct block **found);
 /* Ignores NULL. */
 void pool_put(struct pool *pool, struct block *block);
 /* All that its holder will do with it is enqueued on that stream. */

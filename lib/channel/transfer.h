@@ -148,7 +148,7 @@ struct shunt_transfer *place_holder(struct shunt_hub *hub, uint32_t index);
 /* Frees the freed transfers that nothing uses any more. */
 void places_reap(struct shunt_hub *hub);
 void transfer_destroy(struct shunt_transfer *transfer);
-void graph_holds_put(void *holds);
+void graph_holds_put(void *arg);
 
 /* run.c, under the lock: the proxy's part in a run, on either path. */
 
