@@ -3,8 +3,8 @@
 obj-m := shunt.o shunt_loop.o
 shunt-y := $(addprefix kernel/broker/,event.o file.o hca.o map.o object.o pin.o quota.o)
 shunt_loop-y := $(addprefix kernel/loop/,copy.o cq.o main.o mr.o qp.o)
-shunt_kverbs-y := $(addprefix kernel/kverbs/,context.o cq.o main.o memory.o poller.o port.o \
-	post.o qp_state.o queue.o)
+shunt_kverbs-y := $(addprefix kernel/kverbs/,budget.o context.o cq.o main.o memory.o poller.o \
+	port.o post.o qp_state.o queue.o)
 
 no-kverbs := $(shell $(CONFIG_SHELL) $(src)/kernel/kverbs/obstacle.sh $(objtree) $(KERNELRELEASE))
 ifeq ($(no-kverbs),)

@@ -84,7 +84,15 @@ static enum ib_wc_status note_failure(struct kverbs_queue *queue, const struct i
 	return status;
 }
 
-/* The QP is alive, because its completions are drained before it is destroyed. */
+/*
+ * A reset can fail, and on Soft-RoCE it can overtake a packet that another CPU is handling. So a
+ * completion may come after its QP was stopped, and even point to one that has been freed.
+ */
+static bool is_late(const struct kverbs_context *context, const struct ib_wc *wc)
+{
+	return wc->qp == context->dying_qp || ((struct kverbs_queue *)wc->qp->qp_context)->stopped;
+}
+
 static struct shunt_kverbs_wc translate(const struct ib_wc *wc)
 {
 	struct kverbs_queue *queue = wc->qp->qp_context;
@@ -124,8 +132,13 @@ static int reap(struct kverbs_cq *cq)
 	/* Pairs with the owner's release of the entries that it has read. */
 	tail = smp_load_acquire(&cq->shared->tail);
 	/* What the device gives after it has overrun may follow a gap. */
-	for (i = 0; i < count && cq->head - tail <= mask && !READ_ONCE(cq->overrun); i++)
+	for (i = 0; i < count && !READ_ONCE(cq->overrun); i++) {
+		if (unlikely(is_late(cq->context, &found[i])))
+			continue;
+		if (cq->head - tail > mask)
+			break;
 		cq->entries[cq->head++ & mask] = translate(&found[i]);
+	}
 	/* Pairs with the owner's acquire, before it reads the entries. */
 	smp_store_release(&cq->shared->head, cq->head);
 	if (i == count)
@@ -211,6 +224,8 @@ int kverbs_cq_create(struct shunt_object *obj, const struct shunt_blob *in)
 			"the CQ's depth of %u is not from 1 to %u, or a reserved field is set",
 			attr.depth, context->limits.cq_depth);
 	err = map_ring(obj, attr.depth);
+	if (!err)
+		err = kverbs_charge(obj, kverbs_cq_cost(attr.depth), &cq->charged);
 	if (err)
 		return err;
 	cq->obj = obj;
@@ -218,9 +233,11 @@ int kverbs_cq_create(struct shunt_object *obj, const struct shunt_blob *in)
 	INIT_LIST_HEAD(&cq->hot_node);
 	wanted.cqe = attr.depth;
 	cq->cq = ib_create_cq(context->port->device, on_completion, on_event, cq, &wanted);
-	if (IS_ERR(cq->cq))
+	if (IS_ERR(cq->cq)) {
+		kverbs_uncharge(context, cq->charged);
 		return shunt_refuse(obj, PTR_ERR(cq->cq), "the device cannot make a CQ of depth %u",
 				    attr.depth);
+	}
 	cool(cq);
 	return 0;
 }
@@ -236,4 +253,5 @@ void kverbs_cq_destroy(struct kverbs_cq *cq)
 	spin_unlock_irq(&context->hot_lock);
 	mutex_unlock(&context->lock);
 	ib_destroy_cq(cq->cq);
+	kverbs_uncharge(context, cq->charged);
 }

@@ -31,7 +31,6 @@
 #define ID_POISONED BIT_ULL(33)
 
 struct kverbs_poller;
-struct kverbs_user;
 
 /* What a driver is known to do right for a kernel caller. */
 struct kverbs_driver {
@@ -50,6 +49,16 @@ struct kverbs_port {
 	struct ib_event_handler events;
 };
 
+/* A user id on one port. All but the last field are under poller->lock. */
+struct kverbs_user {
+	struct list_head node;
+	kuid_t uid;
+	unsigned int nr_contexts;
+	struct list_head turn_node;
+	struct list_head turns; /* its contexts that are not parked */
+	atomic_long_t device_bytes;
+};
+
 struct kverbs_context {
 	struct kverbs_port *port;
 	struct shunt_kverbs_limits limits;
@@ -63,6 +72,7 @@ struct kverbs_context {
 	u32 next_mark;
 	u64 last_work_ns;
 	bool parked;
+	const struct ib_qp *dying_qp; /* it may have been freed, so it is only compared */
 	struct ib_wc completions[BATCH]; /* too large for the stack */
 
 	spinlock_t hot_lock; /* guards hot_cqs, and each CQ's hot_node and dying */
@@ -94,6 +104,7 @@ struct kverbs_cq {
 	struct shunt_kverbs_cq_out out;
 	struct shunt_kverbs_cq *shared;
 	struct shunt_kverbs_wc *entries;
+	unsigned long charged;
 	u32 head;
 	bool overrun; /* set from interrupts too */
 	u64 last_work_ns;
@@ -119,6 +130,7 @@ struct kverbs_queue {
 	struct kverbs_pd *pd;
 	struct shunt_kverbs_queue_out out;
 	struct shunt_kverbs_queue *shared;
+	unsigned long charged;
 	u32 index;
 	atomic_t halted; /* nothing more is taken from its rings */
 	struct kverbs_ring recvs;
@@ -133,7 +145,7 @@ struct kverbs_queue {
 	u32 max_inline;
 	bool connected;
 	bool has_error; /* one of its completions failed, and was no flush */
-	bool stopped;
+	bool stopped; /* its owner expects no more completions; set under context->lock */
 	struct completion left_srq;
 };
 
@@ -177,6 +189,13 @@ void kverbs_context_destroy(struct kverbs_context *context);
 enum kverbs_turn kverbs_context_turn(struct kverbs_context *context, struct kverbs_request *batch,
 				     u64 now);
 
+/* budget.c. The costs are of depths and widths that have been checked. */
+unsigned long kverbs_cq_cost(u32 depth);
+unsigned long kverbs_queue_cost(const struct shunt_kverbs_queue_in *attr);
+/* Sets *@charged only on success. */
+int kverbs_charge(struct shunt_object *obj, unsigned long bytes, unsigned long *charged);
+void kverbs_uncharge(struct kverbs_context *context, unsigned long charged);
+
 /* port.c */
 int kverbs_port_limits(struct shunt_object *obj, struct shunt_kverbs_limits *limits);
 int kverbs_port_describe(struct shunt_object *obj, struct shunt_kverbs_port *out);
@@ -208,6 +227,8 @@ int kverbs_qp_prepare(struct shunt_object *obj, u32 pkey_index);
 int kverbs_qp_command(struct shunt_object *obj, const struct shunt_blob *in);
 void kverbs_qp_look_for_failure(struct kverbs_queue *queue);
 void kverbs_qp_reset(struct kverbs_queue *queue);
+/* None of its completions is left in the device's CQs. */
+void kverbs_qp_destroy(struct kverbs_queue *queue);
 
 /* post.c. Under context->lock: posts a batch from each ring, and tells if more may be waiting. */
 bool kverbs_queue_post(struct kverbs_queue *queue, struct kverbs_request *batch);

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* Registers each port of Linux's own RDMA devices with the broker, and routes the broker's calls.
- */
+/* Registers each port of Linux's own RDMA devices with the broker, and routes its calls. */
 #include <linux/module.h>
 #include <linux/nsproxy.h>
 #include <linux/pci.h>
@@ -181,7 +180,7 @@ static const char *why_unusable(const struct kverbs_port *port)
 		return "iWARP cannot be connected by exchanging QP numbers";
 	if (!port->driver)
 		return "its driver is not known to be safe with kernel-registered user memory";
-	if (!device->kverbs_provider || !device->ops.alloc_mr ||
+	if (!device->kverbs_provider || !device->ops.alloc_mr || !device->ops.reg_user_mr ||
 	    !rdma_ib_or_roce(device, port->number))
 		return "its port offers the kernel no InfiniBand or RoCE verbs";
 	return NULL;

@@ -14,14 +14,6 @@
 #define MIN_NAP_NS (50 * NSEC_PER_USEC)
 #define MAX_NAP_NS NSEC_PER_MSEC
 
-struct kverbs_user {
-	struct list_head node;
-	kuid_t uid;
-	unsigned int nr_contexts;
-	struct list_head turn_node;
-	struct list_head turns; /* its contexts that are not parked */
-};
-
 struct kverbs_poller {
 	struct task_struct *thread;
 	spinlock_t lock; /* guards the next four, and the users */

@@ -107,6 +107,13 @@ static bool set_target(struct kverbs_queue *queue, const struct shunt_kverbs_sen
 	       list->length == ATOMIC_BYTES && IS_ALIGNED(entry->remote, ATOMIC_BYTES);
 }
 
+static int send_flags_of(u16 flags, const struct list *list)
+{
+	return (flags & SHUNT_KVERBS_SIGNALED ? IB_SEND_SIGNALED : 0) |
+	       (flags & SHUNT_KVERBS_FENCE ? IB_SEND_FENCE : 0) |
+	       (flags & SHUNT_KVERBS_INLINE && list->count ? IB_SEND_INLINE : 0);
+}
+
 static bool take_send(struct kverbs_queue *queue, struct kverbs_request *request)
 {
 	const struct shunt_kverbs_send *shared = next_entry(&queue->sends);
@@ -124,24 +131,16 @@ static bool take_send(struct kverbs_queue *queue, struct kverbs_request *request
 	else
 		ok = take_list(queue, &queue->sends, (const void *)(shared + 1), entry.count,
 			       fetches, request->sges, &list);
-	request->atomic =
-		(struct ib_atomic_wr){ .wr = {
-					       .wr_id = queue->sends.taken++ | list.id_flags,
-					       .sg_list = request->sges,
-					       .num_sge = list.count,
-					       .opcode = opcodes[array_index_nospec(
-						       entry.opcode, ARRAY_SIZE(opcodes))],
-					       .send_flags =
-						       (entry.flags & SHUNT_KVERBS_SIGNALED ?
-								IB_SEND_SIGNALED :
-								0) |
-						       (entry.flags & SHUNT_KVERBS_FENCE ?
-								IB_SEND_FENCE :
-								0) |
-						       (is_inline && list.count ? IB_SEND_INLINE :
-										  0),
-					       .ex.imm_data = cpu_to_be32(entry.imm),
-				       } };
+	/* The largest member, so that nothing is left of the last request. */
+	request->atomic = (struct ib_atomic_wr){};
+	request->send = (struct ib_send_wr){
+		.wr_id = queue->sends.taken++ | list.id_flags,
+		.sg_list = request->sges,
+		.num_sge = list.count,
+		.opcode = opcodes[array_index_nospec(entry.opcode, ARRAY_SIZE(opcodes))],
+		.send_flags = send_flags_of(entry.flags, &list),
+		.ex.imm_data = cpu_to_be32(entry.imm),
+	};
 	return ok && set_target(queue, &entry, &list, request);
 }
 
@@ -165,7 +164,7 @@ static bool take_recv(struct kverbs_queue *queue, struct kverbs_request *request
 	return true;
 }
 
-/* How many to take now. The device's own queue is no deeper, and must never be found full. */
+/* How many to take now. The device's own queue may be no deeper, and must never be found full. */
 static u32 count_waiting(struct kverbs_queue *queue, const struct kverbs_ring *ring)
 {
 	/* Pairs with the owner's release of the entries. */

@@ -136,24 +136,40 @@ static void set_state(struct kverbs_queue *queue, enum ib_qp_state state)
 {
 	struct ib_qp_attr attr = { .qp_state = state };
 
-	/* It fails only on a device that is dead, and so does no more work. */
+	/* It fails if the device is dead, and so does no more work, or if memory has run out. */
 	ib_modify_qp(queue->qp, &attr, IB_QP_STATE);
 }
 
 static void drain_cqs(struct kverbs_queue *queue)
 {
-	mutex_lock(&queue->context->lock);
+	lockdep_assert_held(&queue->context->lock);
 	kverbs_cq_drain(queue->send_cq);
 	if (queue->recv_cq != queue->send_cq)
 		kverbs_cq_drain(queue->recv_cq);
-	mutex_unlock(&queue->context->lock);
 }
 
 void kverbs_qp_reset(struct kverbs_queue *queue)
 {
 	set_state(queue, IB_QPS_RESET);
+	mutex_lock(&queue->context->lock);
 	drain_cqs(queue);
 	queue->stopped = true;
+	mutex_unlock(&queue->context->lock);
+}
+
+/* Control calls run one at a time, so no new QP on these CQs can have its address meanwhile. */
+void kverbs_qp_destroy(struct kverbs_queue *queue)
+{
+	struct kverbs_context *context = queue->context;
+
+	mutex_lock(&context->lock);
+	context->dying_qp = queue->qp;
+	mutex_unlock(&context->lock);
+	ib_destroy_qp(queue->qp);
+	mutex_lock(&context->lock);
+	drain_cqs(queue);
+	context->dying_qp = NULL;
+	mutex_unlock(&context->lock);
 }
 
 /* A device may complete a bad receive before it has told the peer, which stopping it would cut. */
@@ -180,7 +196,9 @@ static void stop(struct kverbs_queue *queue)
 	if (queue->its_srq && queue->connected)
 		wait_for_completion_timeout(&queue->left_srq, msecs_to_jiffies(LEAVE_SRQ_MS) + 1);
 	/* Only a reset waits for work in flight, but some drivers drop completions at it. */
+	mutex_lock(&queue->context->lock);
 	drain_cqs(queue);
+	mutex_unlock(&queue->context->lock);
 	kverbs_qp_reset(queue);
 }
 

@@ -62,8 +62,7 @@ static int check_qp(struct shunt_object *obj, const struct shunt_kverbs_queue_in
 	u32 own = !obj->srq;
 	int err;
 
-	/* Soft-RoCE looks a shared receive's key up in the QP's PD, where we have not checked it.
-	 */
+	/* Soft-RoCE looks a shared receive's key up in the QP's PD, and we in the SRQ's. */
 	if (obj->srq && obj->srq->pd != obj->pd)
 		return shunt_refuse(obj, -EINVAL, "a QP and its SRQ must be in the same PD");
 	err = check_range(obj, "send_depth", attr->send_depth, 1, limits->qp_depth);
@@ -183,9 +182,10 @@ static int create_qp(struct shunt_object *obj, const struct shunt_kverbs_queue_i
 static void destroy_on_device(struct kverbs_queue *queue)
 {
 	if (queue->qp)
-		ib_destroy_qp(queue->qp);
+		kverbs_qp_destroy(queue);
 	if (queue->srq)
 		ib_destroy_srq(queue->srq);
+	kverbs_uncharge(queue->context, queue->charged);
 }
 
 /* From here on the thread can find it. */
@@ -216,6 +216,8 @@ int kverbs_queue_create(struct shunt_object *obj, const struct shunt_blob *in)
 		err = is_qp ? check_qp(obj, &attr) : check_srq(obj, &attr);
 	if (!err)
 		err = map_rings(obj, &attr);
+	if (!err)
+		err = kverbs_charge(obj, kverbs_queue_cost(&attr), &queue->charged);
 	if (!err)
 		err = is_qp ? create_qp(obj, &attr) : create_srq(obj, &attr);
 	if (!err)

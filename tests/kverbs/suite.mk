@@ -4,5 +4,5 @@
 RAW_KVERBS := $(call objects,tests/kverbs/raw/raw.c $(wildcard lib/broker/*.c lib/util/*.c))
 
 kverbs_OBJECTS := $(call objects,tests/guest/guest.c)
-$(O)/tests/kverbs-traps $(O)/tests/kverbs-thread: $(RAW_KVERBS)
+$(addprefix $(O)/tests/,kverbs-budget kverbs-thread kverbs-traps guest-kverbs_drivers): $(RAW_KVERBS)
 $(O)/tests/kverbs-calls $(O)/tests/kverbs-devices: $(call objects,tests/verbs/fixture.c)

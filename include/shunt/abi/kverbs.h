@@ -224,7 +224,7 @@ struct shunt_kverbs_recv {
 
 enum shunt_kverbs_command {
 	SHUNT_KVERBS_CONNECT = 1,
-	/* Nothing lands afterwards, and the CQs hold all that the device will complete. */
+	/* Nothing lands afterwards, and no more of its completions enter the CQs. */
 	SHUNT_KVERBS_STOP,
 };
 

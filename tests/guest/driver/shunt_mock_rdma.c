@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* RDMA devices that only have a driver's id, and no verbs. shunt_kverbs must list and refuse them.
- */
+/* RDMA devices that only have a driver's id, and no verbs. shunt_kverbs must refuse them. */
 #include <linux/module.h>
 #include <rdma/ib_verbs.h>
 
@@ -12,10 +11,9 @@ static const struct {
 	const char *name;
 	enum rdma_driver_id id;
 } kinds[] = {
-	{ "mock_hns", RDMA_DRIVER_HNS },
-	{ "mock_irdma", RDMA_DRIVER_IRDMA },
-	{ "mock_qedr", RDMA_DRIVER_QEDR },
-	{ "mock_mlx5", RDMA_DRIVER_MLX5 },
+	{ "mock_hns", RDMA_DRIVER_HNS },     { "mock_irdma", RDMA_DRIVER_IRDMA },
+	{ "mock_mthca", RDMA_DRIVER_MTHCA }, { "mock_siw", RDMA_DRIVER_SIW },
+	{ "mock_qedr", RDMA_DRIVER_QEDR },   { "mock_mlx5", RDMA_DRIVER_MLX5 },
 };
 
 static struct mock_device *devices[ARRAY_SIZE(kinds)];
@@ -40,7 +38,9 @@ static int query_gid(struct ib_device *device, u32 port, int index, union ib_gid
 
 static int get_port_immutable(struct ib_device *device, u32 port, struct ib_port_immutable *facts)
 {
-	facts->core_cap_flags = RDMA_CORE_PORT_USNIC;
+	bool is_iwarp = device->ops.driver_id == RDMA_DRIVER_SIW;
+
+	facts->core_cap_flags = is_iwarp ? RDMA_CORE_CAP_PROT_IWARP : RDMA_CORE_PORT_USNIC;
 	facts->gid_tbl_len = 1;
 	return 0;
 }
@@ -65,7 +65,7 @@ static int add_device(size_t i)
 		.get_port_immutable = get_port_immutable,
 	};
 	struct mock_device *device = ib_alloc_device(mock_device, base);
-	int err;
+	int err = 0;
 
 	if (!device)
 		return -ENOMEM;
@@ -73,7 +73,11 @@ static int add_device(size_t i)
 	device->base.phys_port_cnt = 1;
 	ib_set_device_ops(&device->base, &ops);
 	device->base.ops.driver_id = kinds[i].id;
-	err = ib_register_device(&device->base, kinds[i].name, NULL);
+	/* The RDMA core asks an iWARP port's interface for its state. */
+	if (kinds[i].id == RDMA_DRIVER_SIW)
+		err = ib_device_set_netdev(&device->base, init_net.loopback_dev, 1);
+	if (!err)
+		err = ib_register_device(&device->base, kinds[i].name, NULL);
 	if (err)
 		ib_dealloc_device(&device->base);
 	else
