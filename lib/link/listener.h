@@ -45,7 +45,7 @@ int listener_add_lookup(struct listener *listener, const struct shunt_ip *ip, ui
 /* Does nothing to a listener that is all zero. */
 void listener_close(struct listener *listener);
 
-/* Drops connections that have been silent for long. */
+/* Drops connections that have been silent for long, and takes those that had to wait. */
 void listener_expire(struct listener *listener);
 
 #endif

@@ -62,6 +62,13 @@ int poller_add_writable(struct poller *poller, int fd, struct poller_watch *watc
 	return add(poller, fd, EPOLLOUT, watch);
 }
 
+void poller_set_edge(struct poller *poller, int fd, struct poller_watch *watch, bool on)
+{
+	struct epoll_event event = { .events = EPOLLIN | (on ? EPOLLET : 0), .data.ptr = watch };
+
+	epoll_ctl(poller->fd, EPOLL_CTL_MOD, fd, &event);
+}
+
 void poller_remove(struct poller *poller, int fd)
 {
 	epoll_ctl(poller->fd, EPOLL_CTL_DEL, fd, NULL);

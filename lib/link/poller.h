@@ -23,6 +23,8 @@ void poller_destroy(struct poller *poller);
 int poller_add(struct poller *poller, int fd, struct poller_watch *watch);
 /* Calls the watch when the descriptor is writable instead. */
 int poller_add_writable(struct poller *poller, int fd, struct poller_watch *watch);
+/* While on, the watch is called only for what is new, not for as long as it is readable. */
+void poller_set_edge(struct poller *poller, int fd, struct poller_watch *watch, bool on);
 void poller_remove(struct poller *poller, int fd);
 
 /* Makes the descriptor readable after this long; 0 takes that back. */

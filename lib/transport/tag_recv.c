@@ -26,7 +26,11 @@ static struct unexpected *hold(struct shunt_peer *peer, uint64_t length, bool an
 	struct unexpected *message = unexpected_alloc(&peer->worker->matcher, length, announced);
 
 	if (!message)
-		peer_end(peer, fail(-ENOMEM, "no memory to hold its message"));
+		peer_end(
+			peer,
+			fail(-ENOMEM,
+			     "no memory to hold its message, with %llu bytes of unmatched ones; receive them sooner, or lower SHUNT_UNEXPECTED_BYTES",
+			     (unsigned long long)peer->worker->matcher.unexpected_bytes));
 	return message;
 }
 

@@ -67,10 +67,12 @@ static bool map_segment(struct arena *arena, struct segment *segment)
 
 	segment->fd = published_memfd_create(ARENA_NAME, segment->size, &memory);
 	if (segment->fd < 0) {
-		log_info("shunt_stat will not see all of this process: %s", shunt_last_error());
 		segment->header = map_private(segment->size);
-		arena->is_partly_hidden |= !!segment->header;
-		return segment->header;
+		if (!segment->header)
+			return false;
+		log_info("shunt_stat will not see all of this process: %s", shunt_last_error());
+		arena->is_partly_hidden = true;
+		return true;
 	}
 	segment->header = memory;
 	fd_begin();
@@ -83,15 +85,19 @@ static struct segment *add_segment(struct arena *arena, size_t needed)
 {
 	struct segment *older = arena->newest, *segment = calloc(1, sizeof(*segment));
 	size_t size = older ? older->size * GROWTH : FIRST_SEGMENT_BYTES;
+	size_t least = align_up(sizeof(struct arena_header) + needed, FIRST_SEGMENT_BYTES);
 
 	if (!segment)
 		return NULL;
 	segment->used = sizeof(struct arena_header);
-	segment->size = max_u64(min_u64(size, LARGEST_SEGMENT_BYTES),
-				align_up(segment->used + needed, FIRST_SEGMENT_BYTES));
-	if (!map_segment(arena, segment)) {
-		free(segment);
-		return NULL;
+	segment->size = max_u64(min_u64(size, LARGEST_SEGMENT_BYTES), least);
+	/* Under a limit on address space, a smaller one may still fit. */
+	while (!map_segment(arena, segment)) {
+		if (segment->size == least) {
+			free(segment);
+			return NULL;
+		}
+		segment->size = max_u64(align_up(segment->size / 2, FIRST_SEGMENT_BYTES), least);
 	}
 	if (__lsan_register_root_region)
 		__lsan_register_root_region(segment->header, segment->size);

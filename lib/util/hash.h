@@ -5,6 +5,8 @@
 
 #include "util/list.h"
 
+#define HASH_MULTIPLIER 0x9e3779b97f4a7c15ull
+
 struct hash_node {
 	struct list_head list;
 	uint64_t key;
@@ -23,7 +25,9 @@ void hash_grow(struct hash_table *table);
 
 static __force_inline struct list_head *hash_bucket(const struct hash_table *table, uint64_t key)
 {
-	return &table->buckets[key * 0x9e3779b97f4a7c15ull >> table->shift];
+	/* One multiplication alone would put keys that are 2^16 apart in chains of a dozen. */
+	key *= HASH_MULTIPLIER;
+	return &table->buckets[(key ^ key >> 32) * HASH_MULTIPLIER >> table->shift];
 }
 
 static __force_inline void hash_insert(struct hash_table *table, struct hash_node *node,

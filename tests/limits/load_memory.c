@@ -36,6 +36,7 @@ void load_registrations(const char *plugin, size_t count, const struct meter *me
 	slice *slices = new_array(count, sizeof(slice));
 	struct loner loner;
 
+	require(count > 1);
 	loner_open(&loner, plugin);
 	meter->begin();
 	for (size_t i = 0; i < count; i++)
@@ -116,6 +117,7 @@ void load_windows(const char *plugin, size_t count, const struct meter *meter)
 	slice *slices;
 	void *other;
 
+	require(count > 1);
 	loner_open(&loner, plugin);
 	require(!shunt_alloc(loner.context, count * sizeof(slice), NULL, (void **)&slices));
 	meter->begin();

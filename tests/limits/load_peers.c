@@ -92,13 +92,12 @@ void load_peers(const char *plugin, size_t count, const struct meter *meter)
 {
 	struct shunt_peer **peers = new_array(count, sizeof(struct shunt_peer *));
 	struct usage before, after;
-	struct rlimit descriptors;
+	rlim_t descriptors;
 	struct crowd crowd;
 	struct loner hub;
 
 	crowd_start(&crowd, plugin, count);
-	require(!getrlimit(RLIMIT_NOFILE, &descriptors));
-	set_limit(RLIMIT_NOFILE, descriptors.rlim_max);
+	descriptors = lift_limit(RLIMIT_NOFILE);
 	loner_open(&hub, plugin);
 	before = usage_now();
 
@@ -122,6 +121,6 @@ void load_peers(const char *plugin, size_t count, const struct meter *meter)
 	close_with_receives(&hub, peers, count, meter);
 	shunt_context_destroy(hub.context);
 	crowd_end(&crowd);
-	set_limit(RLIMIT_NOFILE, descriptors.rlim_cur);
+	set_limit(RLIMIT_NOFILE, descriptors);
 	free(peers);
 }

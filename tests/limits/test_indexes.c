@@ -138,7 +138,7 @@ static void long_queues_with_many_masks_match_as_a_simple_model_does(void **stat
 	pair_open(&model.pair, NULL);
 	model.self = end_dial(&model.pair.a, &model.pair.a.address);
 	for (int i = 1; i < MASKS; i++)
-		model.masks[i] = TAG_BITS & ~(1u << draw(&model, 16) | 1u << draw(&model, 16));
+		model.masks[i] = TAG_BITS & ~(1u << i % 16 | 1u << draw(&model, 16));
 	for (size_t round = 0; round < test_count(3, 60); round++) {
 		run_phase(&model, MOST_WAITING - 1, round % 3 ? MASKS : 3);
 		run_phase(&model, 4, MASKS);

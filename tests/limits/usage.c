@@ -53,3 +53,11 @@ rlim_t set_limit(int resource, rlim_t value)
 	require(!setrlimit(resource, &(struct rlimit){ value, limit.rlim_max }));
 	return limit.rlim_cur;
 }
+
+rlim_t lift_limit(int resource)
+{
+	struct rlimit limit;
+
+	require(!getrlimit(resource, &limit));
+	return set_limit(resource, limit.rlim_max);
+}

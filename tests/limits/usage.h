@@ -21,5 +21,7 @@ size_t status_bytes(const char *name);
 
 /* Sets the soft limit, and returns the one before. */
 rlim_t set_limit(int resource, rlim_t value);
+/* The same, to the hard limit. */
+rlim_t lift_limit(int resource);
 
 #endif

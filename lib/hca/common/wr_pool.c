@@ -168,7 +168,8 @@ static int open_fixed_window(struct wr_qp *qp)
 	int error;
 
 	if (pool->promised + WR_CHUNK_BUFFERS > pool->max_receives)
-		return fail(-ENOSPC, "its CQ has room for no more peers; use more workers");
+		return fail(-ENOSPC, "its CQ has room for only %u peers; use more workers",
+			    pool->promised / WR_CHUNK_BUFFERS);
 	error = create_chunk(qp->worker, &qp->own_chunk) ?: post_chunk(qp, qp->own_chunk);
 	if (error)
 		return error;
