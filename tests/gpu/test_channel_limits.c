@@ -264,6 +264,10 @@ static void refuse_bad_transfers(struct team *team)
 	require_error(shunt_send_init(plain, buffer.at, 1001, NULL, twice), -EFAULT, "ends after");
 	require_error(shunt_send_init(plain, buffer.at, 9, &attr, twice), -EINVAL, "PARTITIONED");
 	require_error(shunt_send_init(parted, buffer.at, 10, &attr, twice), -EINVAL, "3 equal");
+	attr.partitions = (1 << 24) + 1;
+	require_error(shunt_send_init(parted, buffer.at, 0, &attr, twice), -EINVAL,
+		      "most 16777216");
+	attr.partitions = 3;
 	must(shunt_send_init(parted, buffer.at, 9, &attr, twice));
 	require_error(shunt_partition_ready(twice[0], 0, 1), -EINVAL, "not been started");
 	require_error(shunt_partition_ready(twice[0], 2, 2), -EINVAL, "partition 3 is past");
@@ -298,6 +302,19 @@ static void refuse_bad_segment(struct team *team)
 	must(shunt_segment_create(team->hub, NULL, 0, WAIT_MS, &segment));
 }
 
+/* refuse_bad_segment() has left one. */
+static void run_out_of_segments(struct team *team)
+{
+	struct shunt_segment *segment;
+
+	for (int i = 1; i < SHUNT_DEV_SEGMENTS; i++)
+		must(shunt_segment_create(team->hub, NULL, 0, WAIT_MS, &segment));
+	require_error(shunt_segment_create(team->hub, NULL, 0, WAIT_MS, &segment), -ENOSPC,
+		      "at most 64 segments");
+	must(shunt_segment_destroy(segment, WAIT_MS));
+	must(shunt_segment_create(team->hub, NULL, 0, WAIT_MS, &segment));
+}
+
 static void lose_an_error(struct team *team)
 {
 	struct buffer buffer = buffer_create(NULL, BUFFER_PINNED, 64);
@@ -321,6 +338,7 @@ static void misuse(struct team *team)
 	run_out(team);
 	refuse_bad_transfers(team);
 	refuse_bad_segment(team);
+	run_out_of_segments(team);
 	lose_an_error(team);
 }
 
@@ -346,6 +364,10 @@ static void bad_settings_are_named(int rank, int socket)
 			      settings[i][0]);
 		require(!unsetenv(settings[i][0]));
 	}
+	require_error(shunt_hub_create(context,
+				       &(struct shunt_hub_attr){ .max_transfers = 1048513 },
+				       WAIT_MS, &hub),
+		      -EINVAL, "at most 1048512");
 	shunt_context_destroy(context);
 }
 

@@ -55,6 +55,21 @@ static void a_full_queue_says_to_try_again(void)
 	plugin_stop(session);
 }
 
+static void a_message_past_the_limit_is_refused(void)
+{
+	void *session = plugin_start(), *request;
+	struct link link = link_open(session, 0);
+	struct memory from = memory_create(link.sender, 1);
+
+	require(calls->send(link.sender, from.bytes, 1ull << 31, 0, from.region, NULL, &request) ==
+		NCCL_INVALID_ARGUMENT);
+	require(!request && was_logged(NCCL_LEVEL_WARN, "the limit is 2147483647"));
+	memory_destroy(&from, 1);
+	link_carry(&link, 8);
+	link_close(&link);
+	plugin_stop(session);
+}
+
 /* Connections share a worker, and so the room for unmatched messages: here, for 4096. */
 static void a_sender_that_runs_ahead_holds_up_no_other(void)
 {
@@ -285,6 +300,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		nccl_test(messages_of_any_length_report_it),
 		nccl_test(a_full_queue_says_to_try_again),
+		nccl_test(a_message_past_the_limit_is_refused),
 		nccl_test(a_sender_that_runs_ahead_holds_up_no_other),
 		nccl_test(one_thread_opens_many_connections_at_once),
 		nccl_test(a_listener_accepts_any_number_or_none),
