@@ -89,6 +89,27 @@ static bool may_claim(const struct order *order, const struct shunt_transfer *tr
 	       !transfer->device.partitions;
 }
 
+/* KERNEL_CLAIM and KERNEL_COUNT then come as a pair. */
+static bool is_lone_claim(const struct order *order)
+{
+	const struct shunt_transfer *transfer = order->transfers[0];
+
+	return order->count == 1 && order->what == (STARTS | WAITS) && may_claim(order, transfer) &&
+	       !order->hub->avoids_spinning && !transfer->on_awaited &&
+	       !transfer_is(transfer, SHUNT_DEV_TRACED);
+}
+
+/* Its sender's GPU does all the copying, so helpers would only delay the stream. */
+static bool is_lone_direct_receive(const struct order *order, const struct shunt_transfer *transfer)
+{
+	const struct shunt_device_transfer *device = &transfer->device;
+
+	return order->count == 1 && device->length >= HUGE_BYTES && !device->partitions &&
+	       transfer_is(transfer, SHUNT_DEV_MAPPED) &&
+	       !transfer_is(transfer, SHUNT_DEV_SEND | SHUNT_DEV_STRIDED) &&
+	       segments_hold(order->hub, device->buffer, device->length);
+}
+
 static void plan_start(const struct order *order, const struct shunt_transfer *transfer,
 		       uint32_t *steps)
 {
@@ -116,6 +137,8 @@ static void plan_wait(const struct order *order, const struct shunt_transfer *tr
 	steps[LAUNCH_MEMOPS] = order->hub->avoids_spinning;
 	if (blocks_for(transfer) == 1 || (!is_mapped && transfer_is(transfer, SHUNT_DEV_SEND))) {
 		steps[order->has_wide_waits ? LAUNCH_FINISH : LAUNCH_AWAIT] |= STEP_FINISH;
+	} else if (is_lone_direct_receive(order, transfer)) {
+		steps[LAUNCH_AWAIT] |= STEP_FINISH;
 	} else if (is_mapped) {
 		if (is_huge_send(transfer) ||
 		    (transfer->device.length >= HUGE_BYTES && !order->has_huge_sends))
@@ -185,24 +208,32 @@ static void count_launched(const struct order *order, const struct batch *batch)
 	}
 }
 
-static bool is_quick(const struct item *item)
+static enum channel_kernel_kind quick_kernel_for(const struct item *item)
 {
-	const uint32_t way =
-		SHUNT_DEV_MAPPED | SHUNT_DEV_STRIDED | SHUNT_DEV_PAGEABLE | SHUNT_DEV_TRACED;
+	const struct shunt_device_transfer *transfer = &item->transfer;
 
-	return item->steps == (STEP_START | STEP_FINISH) && !(item->flags & ~ITEM_ON_STREAM) &&
-	       (item->transfer.flags & way) == SHUNT_DEV_MAPPED && !item->transfer.partitions &&
-	       item->transfer.length <= SHUNT_DEV_SHORT_BYTES;
+	if (item->steps != (STEP_START | STEP_FINISH) || item->flags & ~ITEM_ON_STREAM ||
+	    transfer->flags & (SHUNT_DEV_STRIDED | SHUNT_DEV_PAGEABLE | SHUNT_DEV_TRACED) ||
+	    transfer->partitions || transfer->length > SHUNT_DEV_SHORT_BYTES)
+		return KERNEL_GENERAL;
+	return transfer->flags & SHUNT_DEV_MAPPED ? KERNEL_MAPPED : KERNEL_PROXY;
 }
 
-/* A receive polls, so it must come last. */
-static bool are_quick(const struct batch *batch)
+static enum channel_kernel_kind kernel_for(const struct order *order, enum launch_kind kind,
+					   const struct batch *batch)
 {
 	const struct item *items = batch->items;
 
-	return batch->count <= QUICK_ITEMS && is_quick(items) &&
-	       (batch->count == 1 ||
-		(items->transfer.flags & SHUNT_DEV_SEND && is_quick(items + 1)));
+	if (kind == LAUNCH_COPY)
+		return KERNEL_COPY;
+	if (is_lone_claim(order))
+		return kind == LAUNCH_AWAIT ? KERNEL_CLAIM : KERNEL_COUNT;
+	/* A receive polls, so it must come last. */
+	if (batch->count == 1 ||
+	    (batch->count == QUICK_ITEMS && items[0].transfer.flags & SHUNT_DEV_SEND &&
+	     quick_kernel_for(&items[0]) == quick_kernel_for(&items[1])))
+		return quick_kernel_for(items);
+	return KERNEL_GENERAL;
 }
 
 static uint32_t blocks_in(enum launch_kind kind, const struct shunt_transfer *transfer,
@@ -221,15 +252,12 @@ static int launch_batch(const struct order *order, enum launch_kind kind, struct
 			uint32_t blocks)
 {
 	struct shunt_hub *hub = order->hub;
-	struct gpu_launch launch = { hub->kernel, batch, blocks, KERNEL_THREADS };
+	struct gpu_launch launch = { hub->kernels[kernel_for(order, kind, batch)], batch, blocks,
+				     KERNEL_THREADS };
 	int error;
 
-	if (kind == LAUNCH_COPY) {
-		launch.kernel = hub->copy_kernel;
+	if (kind == LAUNCH_COPY)
 		launch.blocks *= batch->count;
-	} else if (are_quick(batch)) {
-		launch.kernel = hub->quick_kernel;
-	}
 	error = accelerator->stream_launch(hub->gpu.context, order->stream, &launch);
 	if (!error)
 		count_launched(order, batch);

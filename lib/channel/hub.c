@@ -61,13 +61,16 @@ static int choose_gpu(struct shunt_hub *hub, const struct shunt_hub_attr *attr)
 
 static int load_kernel(struct shunt_hub *hub)
 {
-	static const char *const names[] = { KERNEL_NAME, QUICK_KERNEL_NAME, COPY_KERNEL_NAME };
-	void **kernels[] = { &hub->kernel, &hub->quick_kernel, &hub->copy_kernel };
+	static const char *const names[NR_CHANNEL_KERNELS] = {
+		[KERNEL_GENERAL] = KERNEL_NAME(general), [KERNEL_COPY] = KERNEL_NAME(copy),
+		[KERNEL_MAPPED] = KERNEL_NAME(mapped),	 [KERNEL_PROXY] = KERNEL_NAME(proxy),
+		[KERNEL_CLAIM] = KERNEL_NAME(claim),	 [KERNEL_COUNT] = KERNEL_NAME(count),
+	};
 	int error = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(names) && !error; i++)
 		error = accelerator->kernel_load(hub->gpu.context, channel_kernel_image, names[i],
-						 kernels[i]);
+						 &hub->kernels[i]);
 	if (error && !channel_kernel_image[0])
 		return fail(-ENOTSUP, "this Shunt has no channels: build it with nvcc on the PATH");
 	if (error)
@@ -181,7 +184,7 @@ static int describe_to_gpu(struct shunt_hub *hub)
 static int warm_up(struct shunt_hub *hub, bool may_use_memops)
 {
 	struct batch batch = { .hub = hub->device };
-	struct gpu_launch launch = { hub->kernel, &batch, 1, KERNEL_THREADS };
+	struct gpu_launch launch = { hub->kernels[KERNEL_GENERAL], &batch, 1, KERNEL_THREADS };
 	void *context = hub->gpu.context, *stream = hub->setup_stream;
 	uint64_t *word = &hub->board->triggers_read;
 

@@ -14,6 +14,7 @@
 #include <semaphore.h>
 #include <shunt/channel.h>
 
+#include "channel/kernel.h"
 #include "channel/pool.h"
 #include "transport/regions.h"
 
@@ -98,7 +99,7 @@ struct shunt_hub {
 	enum shunt_channel_path path;
 	/* Streams and graphs wait by memory operations. */
 	bool is_time_sliced, avoids_spinning;
-	void *kernel, *quick_kernel, *copy_kernel;
+	void *kernels[NR_CHANNEL_KERNELS];
 	/* Counts the calls that claim; any thread adds to it. */
 	uint64_t nr_calls;
 	struct pool pinned, on_gpu;
@@ -122,6 +123,10 @@ struct shunt_hub {
 	struct shunt_segment *segments[SHUNT_DEV_SEGMENTS];
 	/* Read by any thread: the counts of segments, by enum segment_trait. */
 	uint32_t nr_segments[NR_SEGMENT_TRAITS];
+	/* Likewise, as a hint: our part of each, if all mapped ranks write it directly. */
+	struct {
+		uintptr_t start, end;
+	} direct_parts[SHUNT_DEV_SEGMENTS];
 
 	/* Held while a node for a graph is captured. */
 	pthread_mutex_t capture_lock;
@@ -230,6 +235,8 @@ void channels_free(struct shunt_hub *hub);
 
 /* For a hub that ends: this rank's share of shunt_segment_destroy(). */
 void segment_free(struct shunt_segment *segment);
+/* Whether mapped ranks write this memory themselves. A wrong answer costs only speed. */
+bool segments_hold(const struct shunt_hub *hub, const void *address, size_t length);
 
 /* proxy.c */
 

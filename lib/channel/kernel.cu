@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The channels' kernels. */
-#include "channel/kernel.cuh"
+#include "channel/quick.cuh"
 
 /* Through a pointer, each read of a parameter would take as long as one of host memory. */
 static __device__ __forceinline__ void share_parameter(void *to, const void *from, uint32_t bytes)
@@ -11,7 +11,7 @@ static __device__ __forceinline__ void share_parameter(void *to, const void *fro
 }
 
 extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)
-	shunt_channel_kernel(const __grid_constant__ struct batch given)
+	shunt_channel_general_kernel(const __grid_constant__ struct batch given)
 {
 	__shared__ struct batch batch;
 
@@ -23,16 +23,32 @@ struct quick_batch {
 	uint64_t words[BATCH_BYTES(QUICK_ITEMS) / sizeof(uint64_t)];
 };
 
+#define QUICK_KERNEL(name)                                                                      \
+	extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)                         \
+		shunt_channel_##name##_kernel(const __grid_constant__ struct quick_batch given) \
+	{                                                                                       \
+		__shared__ struct quick_batch batch;                                            \
+		struct attempt attempt = {};                                                    \
+                                                                                                \
+		if (try_##name((const struct batch *)&given, &attempt))                         \
+			return;                                                                 \
+		share_parameter(&batch, &given, sizeof(batch));                                 \
+		finish_##name((const struct batch *)&batch, attempt);                           \
+	}
+
+QUICK_KERNEL(mapped)
+QUICK_KERNEL(proxy)
+QUICK_KERNEL(claim)
+
 extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)
-	shunt_channel_quick_kernel(const __grid_constant__ struct quick_batch given)
+	shunt_channel_count_kernel(const __grid_constant__ struct quick_batch given)
 {
 	__shared__ struct quick_batch batch;
-	struct attempt attempt;
 
-	if (try_quickly((const struct batch *)&given, &attempt))
+	if (try_count((const struct batch *)&given, blockIdx.x))
 		return;
 	share_parameter(&batch, &given, sizeof(batch));
-	see_through((const struct batch *)&batch, attempt);
+	run_block((const struct batch *)&batch, blockIdx.x, gridDim.x);
 }
 
 extern "C" __global__ void __launch_bounds__(KERNEL_THREADS)

@@ -149,54 +149,6 @@ SHUNT_DEV_SLOW void serve(const struct batch *batch, uint32_t block)
 	shunt_dev_advance(SHUNT_BLOCK, &wait);
 }
 
-/* Where the quick way has got to. The run is the leader's. */
-struct attempt {
-	uint32_t item;
-	struct shunt_dev_run run;
-	bool is_settled;
-};
-
-SHUNT_DEV_INLINE bool try_item(const struct item *item, struct attempt *attempt)
-{
-	const struct shunt_device_transfer *t = &item->transfer;
-	struct shunt_dev_run *run = &attempt->run;
-
-	attempt->is_settled = shunt_dev_begin(t, run);
-	if ((t->flags & SHUNT_DEV_SEND ?
-		     shunt_dev_send_eagerly(SHUNT_THREAD, t, run, attempt->is_settled) :
-		     shunt_dev_receive_eagerly(SHUNT_THREAD, t, run, attempt->is_settled, false)) <
-	    0)
-		return false;
-	shunt_dev_note_awaited(SHUNT_THREAD, t, run->number);
-	count_wait(item);
-	attempt->item++;
-	return true;
-}
-
-/* Each launch finds the caches cold, so short messages get one thread and a few lines of code. */
-SHUNT_DEV_INLINE bool try_quickly(const struct batch *batch, struct attempt *attempt)
-{
-	const struct attempt none = { 0, { 0, 0 }, false };
-
-	*attempt = none;
-	if (shunt_dev_leads(SHUNT_BLOCK) && try_item(&batch->items[0], attempt) && batch->count > 1)
-		try_item(&batch->items[1], attempt);
-	attempt->item = (uint32_t)shunt_dev_group_share(SHUNT_BLOCK, attempt->item);
-	return attempt->item == batch->count;
-}
-
-SHUNT_DEV_SLOW void see_through(const struct batch *batch, struct attempt attempt)
-{
-	const struct item *stuck = &batch->items[attempt.item];
-
-	shunt_dev_start_slowly(SHUNT_BLOCK, &stuck->transfer, attempt.run.number,
-			       attempt.run.ticket, attempt.is_settled, 0);
-	lead(stuck + 1, batch->count - attempt.item - 1);
-	shunt_dev_finish_slowly(SHUNT_BLOCK, &stuck->transfer, attempt.run.number, 0);
-	if (shunt_dev_leads(SHUNT_BLOCK))
-		let_go(stuck);
-}
-
 SHUNT_DEV_INLINE void run_block(const struct batch *batch, uint32_t block, uint32_t blocks)
 {
 	if (!batch->count)

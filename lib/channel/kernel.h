@@ -6,12 +6,21 @@
 #include <shunt/abi/channel.h>
 #include <stddef.h>
 
-#define KERNEL_NAME "shunt_channel_kernel"
-/* For short mapped items to start and finish. Its parameter is a batch, cut short after those. */
+enum channel_kernel_kind {
+	KERNEL_GENERAL,
+	/* Copies what its items have claimed, each block COPY_BLOCK_BYTES. */
+	KERNEL_COPY,
+	/* The rest take a batch that is cut short after QUICK_ITEMS. These two run short items. */
+	KERNEL_MAPPED,
+	KERNEL_PROXY,
+	/* Before and after the copy of a send that is alone in its call. */
+	KERNEL_CLAIM,
+	KERNEL_COUNT,
+	NR_CHANNEL_KERNELS
+};
+
+#define KERNEL_NAME(kind) "shunt_channel_" #kind "_kernel"
 #define QUICK_ITEMS 2
-#define QUICK_KERNEL_NAME "shunt_channel_quick_kernel"
-/* Copies what its items have claimed, each block this much. */
-#define COPY_KERNEL_NAME "shunt_channel_copy_kernel"
 #define COPY_BLOCK_BYTES 16384
 #define KERNEL_THREADS 256
 #define BATCH_ITEMS 8

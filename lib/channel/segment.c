@@ -71,9 +71,19 @@ void segment_free(struct shunt_segment *segment)
 		exchange_unmap(&segment->swapped[link]);
 	for (int i = 0; i < NR_SEGMENT_TRAITS; i++)
 		WRITE_ONCE(hub->nr_segments[i], hub->nr_segments[i] - segment->traits[i]);
+	WRITE_ONCE(hub->direct_parts[segment->index].end, 0);
 	pool_put(&hub->on_gpu, segment->parts);
 	hub->segments[segment->index] = NULL;
 	free(segment);
+}
+
+bool segments_hold(const struct shunt_hub *hub, const void *address, size_t length)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(hub->direct_parts); i++)
+		if (READ_ONCE(hub->direct_parts[i].start) <= (uintptr_t)address &&
+		    (uintptr_t)address + length <= READ_ONCE(hub->direct_parts[i].end))
+			return true;
+	return false;
 }
 
 static int map_parts(struct shunt_segment *segment, const struct memory_place *place,
@@ -135,6 +145,10 @@ static int bind_parts(struct shunt_segment *segment, struct shunt_dev_part own,
 	error = map_parts(segment, place, parts, deadline);
 	if (error)
 		return error;
+	if (!segment->traits[SEGMENT_TAKES_CELLS]) {
+		WRITE_ONCE(hub->direct_parts[segment->index].start, (uintptr_t)own.base);
+		WRITE_ONCE(hub->direct_parts[segment->index].end, (uintptr_t)own.base + own.length);
+	}
 	/* Nobody may name it before every GPU knows it. */
 	error = hub_write_gpu(hub, segment->parts->bytes, parts, hub->size * sizeof(*parts));
 	add_trait(segment, SEGMENT_EXISTS);

@@ -171,7 +171,7 @@ static void run_ranks(struct plan *plan, bool loses_rank)
 		int rank = 0;
 
 		require(!waitid(P_ALL, 0, &ended, WEXITED | WNOWAIT));
-		while (rank < plan->ranks - 1 && ranks[rank].pid != ended.si_pid)
+		while (rank < MAX_RANKS - 1 && ranks[rank].pid != ended.si_pid)
 			rank++;
 		require(child_finish(&ranks[rank]) ==
 			(loses_rank && rank == plan->ranks - 1 ? 128 + SIGKILL : 0));

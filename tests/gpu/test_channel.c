@@ -484,6 +484,104 @@ static void await_partition(struct shunt_transfer *receive, uint32_t partition)
 	must(result - 1);
 }
 
+/* `is_late` has the receive start only once the sender has given up polling for it. */
+static void pass_alone(struct team *team, struct shunt_transfer *transfer, void *graph,
+		       bool is_late)
+{
+	if (team->rank && !is_late) {
+		must(shunt_enqueue_start(&team->queue, &transfer, 1));
+		team_sync(team);
+	}
+	team_meet(team);
+	if (team->rank && is_late)
+		test_sleep_us(20000);
+	if (graph)
+		require(!cu.cuGraphLaunch(graph, team->stream));
+	else if (!team->rank || is_late)
+		must(shunt_enqueue_run(&team->queue, &transfer, 1));
+	else
+		must(shunt_enqueue_wait(&team->queue, &transfer, 1));
+	team_sync(team);
+}
+
+static void replay_alone(struct team *team, const struct buffer *buffer, size_t sent, size_t room)
+{
+	struct shunt_channel *channel = team_channel(team, !team->rank, 9, 0);
+	size_t kept = min_u64(sent, room);
+	struct shunt_transfer *transfer;
+	void *graph = NULL;
+
+	must(team->rank ? shunt_recv_init(channel, buffer->at, room, NULL, &transfer) :
+			  shunt_send_init(channel, buffer->at, sent, NULL, &transfer));
+	for (int round = 0; round < 5; round++) {
+		if (round == 2 && !team->rank) {
+			require(!cu.cuStreamBeginCapture(team->stream, CUDA_CAPTURE_GLOBAL));
+			must(shunt_enqueue_run(&team->queue, &transfer, 1));
+			graph = team_end_capture(team);
+		}
+		if (!team->rank)
+			buffer_fill(buffer, 0, sent, round);
+		else
+			buffer_fill(buffer, kept, GUARD_BYTES, GUARD_SEED);
+		pass_alone(team, transfer, graph, round % 2);
+		require_length(transfer, team->rank && sent > room ? -EMSGSIZE : 0,
+			       team->rank ? kept : sent);
+		require(buffer_holds(buffer, 0, kept, round));
+		require(!team->rank || buffer_holds(buffer, kept, GUARD_BYTES, GUARD_SEED));
+	}
+	require(!graph || !cu.cuGraphExecDestroy(graph));
+	shunt_transfer_free(transfer);
+}
+
+/* The second run of each finds its first still pending. */
+static void run_behind_a_start(struct team *team, const struct buffer *buffer, size_t length)
+{
+	struct shunt_channel *channel = team_channel(team, !team->rank, 10, 0);
+	struct shunt_transfer *transfer;
+
+	buffer_fill(buffer, 0, length, team->rank);
+	must(team->rank ? shunt_recv_init(channel, buffer->at, length, NULL, &transfer) :
+			  shunt_send_init(channel, buffer->at, length, NULL, &transfer));
+	for (int late = 0; late < 2; late++) {
+		team_meet(team);
+		if (team->rank == late)
+			test_sleep_us(20000);
+		must(shunt_enqueue_start(&team->queue, &transfer, 1));
+		must(shunt_enqueue_run(&team->queue, &transfer, 1));
+		team_sync(team);
+		require_length(transfer, 0, length);
+		require(buffer_holds(buffer, 0, length, 0));
+	}
+	shunt_transfer_free(transfer);
+}
+
+static void take_quick_ways(struct team *team)
+{
+	const size_t length = 4 * MIB + 24;
+	struct buffer bound = buffer_create(NULL, BUFFER_CUDA_MALLOC, length + KIB);
+	struct buffer unbound = buffer_create(NULL, BUFFER_CUDA_MALLOC, length + KIB);
+	struct shunt_segment *segment;
+
+	must(shunt_segment_create(team->hub, bound.at, bound.length, TEST_TIMEOUT_MS, &segment));
+	replay_alone(team, &bound, 13, 24);
+	replay_alone(team, &bound, 24, 8);
+	run_behind_a_start(team, &bound, 16);
+	if (team_is_mapped(team)) {
+		replay_alone(team, &bound, length, length + 8);
+		replay_alone(team, &bound, length, length - 8);
+		replay_alone(team, &unbound, length, length);
+		run_behind_a_start(team, &bound, length);
+	}
+	must(shunt_segment_destroy(segment, TEST_TIMEOUT_MS));
+	buffer_destroy(&bound);
+	buffer_destroy(&unbound);
+}
+
+static void a_lone_transfer_meets_an_early_or_a_late_partner(int rank, int socket)
+{
+	teams_run(2, WAY_MAPPED | WAY_PROXY, take_quick_ways, NULL);
+}
+
 /* The receiver has half as many, so one of its own arrives with two of the sender's. */
 static void pass_partitions(struct team *team, enum buffer_kind kind, size_t bytes, bool binds)
 {
@@ -577,6 +675,7 @@ int main(int argc, char **argv)
 		GPU_TEST(a_hub_that_ends_tells_of_a_queued_start, TEST_DOUBLE_ONLY),
 		GPU_TEST(lengths_may_differ_and_buffers_be_strided, 0),
 		GPU_TEST(a_ring_sends_ahead_of_its_receives, 0),
+		GPU_TEST(a_lone_transfer_meets_an_early_or_a_late_partner, 0),
 		GPU_TEST(sends_move_unaided_and_partitions_arrive_whole, 0),
 	};
 

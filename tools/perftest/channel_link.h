@@ -10,7 +10,7 @@
 #include "test.h"
 
 /* Through the proxy, each receive has staging memory as long as its buffer. */
-#define CHANNEL_WINDOW 2
+#define CHANNEL_WINDOW 4
 
 enum {
 	SEND,

@@ -214,6 +214,8 @@ struct shunt_dev_claim {
 	uint64_t call;
 	char *to;
 	uint64_t offset;
+	/* The run, if all of it was claimed before it could become active; else 0. */
+	uint64_t whole_run;
 };
 
 /* A transfer's memory on the GPU. */

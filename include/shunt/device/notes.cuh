@@ -59,22 +59,36 @@ SHUNT_DEV_INLINE uint16_t shunt_dev_trigger_stamp(uint64_t ticket)
 	return (uint16_t)(ticket / SHUNT_DEV_TRIGGERS + 1);
 }
 
-/* If it tells of other memory, fence the system first: that pairs with the proxy's acquire. */
-SHUNT_DEV_SLOW void shunt_dev_trigger(struct shunt_dev_hub *hub, enum shunt_dev_trigger kind,
-				      uint32_t index, uint32_t argument)
+/* Takes a place in the ring, which holds up all later ones until it is posted. */
+SHUNT_DEV_INLINE uint64_t shunt_dev_reserve_trigger(struct shunt_dev_hub *hub)
 {
-	struct shunt_dev_board *board = hub->board;
 	uint64_t ticket = shunt_dev_add(&hub->triggers, 1);
 
 	/* Our copy of the proxy's count saves a trip to the host. The proxy never blocks. */
 	while (ticket >= shunt_dev_load(&hub->triggers_read) + SHUNT_DEV_TRIGGERS) {
-		shunt_dev_raise(&hub->triggers_read, shunt_dev_load(&board->triggers_read));
+		shunt_dev_raise(&hub->triggers_read, shunt_dev_load(&hub->board->triggers_read));
 		shunt_dev_relax();
 	}
+	return ticket;
+}
+
+/* If it tells of other memory, fence the system first: that pairs with the proxy's acquire. */
+SHUNT_DEV_INLINE void shunt_dev_post_trigger(struct shunt_dev_board *board, uint64_t ticket,
+					     enum shunt_dev_trigger kind, uint32_t index,
+					     uint32_t argument)
+{
 	shunt_dev_store(&board->triggers[ticket % SHUNT_DEV_TRIGGERS],
 			(uint64_t)shunt_dev_trigger_stamp(ticket) << SHUNT_DEV_STAMP_SHIFT |
 				(uint64_t)kind << SHUNT_DEV_KIND_SHIFT |
 				(uint64_t)index << SHUNT_DEV_INDEX_SHIFT | argument);
+}
+
+SHUNT_DEV_SLOW void shunt_dev_trigger(struct shunt_dev_hub *hub, enum shunt_dev_trigger kind,
+				      uint32_t index, uint32_t argument)
+{
+	struct shunt_dev_board *board = hub->board;
+
+	shunt_dev_post_trigger(board, shunt_dev_reserve_trigger(hub), kind, index, argument);
 }
 
 #endif

@@ -157,21 +157,26 @@ SHUNT_DEV_SLOW void shunt_dev_activate(const struct shunt_device_transfer *t, ui
 	shunt_dev_or(&state->users, SHUNT_DEV_ACTIVE);
 }
 
+/* On the proxy path: what the proxy reads once it is triggered. */
+SHUNT_DEV_INLINE void shunt_dev_record_start(const struct shunt_device_transfer *t, uint64_t number)
+{
+	shunt_dev_store(&t->record->tally.started, number);
+	shunt_dev_store(&t->record->run_length, t->length);
+	shunt_dev_store(&t->record->is_idle, 0);
+}
+
 /* Hands a run that has begun, and is packed if it is a staged send, to the GPU or the proxy. */
 SHUNT_DEV_SLOW void shunt_dev_launch(const struct shunt_device_transfer *t, uint64_t number,
 				     uint64_t ticket)
 {
 	const uint32_t pageable_send = SHUNT_DEV_PAGEABLE | SHUNT_DEV_SEND;
-	struct shunt_dev_record *record = t->record;
 
 	if (t->flags & SHUNT_DEV_MAPPED) {
 		shunt_dev_activate(t, number, ticket);
 		if ((t->flags & pageable_send) != pageable_send && !(t->flags & SHUNT_DEV_TRACED))
 			return;
 	} else {
-		shunt_dev_store(&record->tally.started, number);
-		shunt_dev_store(&record->run_length, t->length);
-		shunt_dev_store(&record->is_idle, 0);
+		shunt_dev_record_start(t, number);
 	}
 	shunt_dev_fence_system();
 	shunt_dev_trigger(t->hub, SHUNT_DEV_TRIGGER_START, t->index, 0);

@@ -33,6 +33,18 @@ SHUNT_DEV_INLINE void shunt_dev_note_unpacked(const struct shunt_device_transfer
 	shunt_dev_store(&t->record->tally.unpacked, number);
 }
 
+/* For the leader of a wait, once its group has written the buffer. */
+SHUNT_DEV_INLINE void shunt_dev_end_unpacking(const struct shunt_device_transfer *t,
+					      uint64_t number)
+{
+	/* A host that sees this may go on to use the buffer. */
+	if (t->flags & SHUNT_DEV_HOST_READS)
+		shunt_dev_fence_system();
+	else
+		shunt_dev_fence();
+	shunt_dev_note_unpacked(t, number);
+}
+
 /* The bytes that a run has left in the staging memory. */
 SHUNT_DEV_INLINE uint64_t shunt_dev_received(const struct shunt_device_transfer *t, int64_t outcome)
 {

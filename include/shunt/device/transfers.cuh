@@ -130,14 +130,8 @@ SHUNT_DEV_SLOW int64_t shunt_dev_finish_slowly(enum shunt_scope scope,
 		return outcome;
 	if (shunt_dev_unpacks(t) && !(how & SHUNT_DEV_LEAVES_BULK))
 		shunt_dev_unpack(scope, t, plan, 0, 1);
-	if (shunt_dev_unpacks(t) && shunt_dev_leads(scope)) {
-		/* A host that sees this may go on to use the buffer. */
-		if (t->flags & SHUNT_DEV_HOST_READS)
-			shunt_dev_fence_system();
-		else
-			shunt_dev_fence();
-		shunt_dev_note_unpacked(t, number);
-	}
+	if (shunt_dev_unpacks(t) && shunt_dev_leads(scope))
+		shunt_dev_end_unpacking(t, number);
 	shunt_dev_note_awaited(scope, t, number);
 	return outcome;
 }
