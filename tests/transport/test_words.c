@@ -81,6 +81,8 @@ static void send_watched(struct pair *pair, char *from, uint64_t *to, size_t len
 static void a_watcher_sees_only_whole_words(void **state)
 {
 	static const size_t lengths[] = { 0, 5, 24, 1029, EAGER_BYTES, 70003, MOST_BYTES };
+	/* A NIC keeps words whole only from a buffer that is aligned too. */
+	size_t unit = device_has_cap(SHUNT_CAP_PINS) ? sizeof(uint64_t) : 1;
 	struct pair *pair = *state;
 	unsigned int round = 0;
 
@@ -90,8 +92,8 @@ static void a_watcher_sees_only_whole_words(void **state)
 
 		for (size_t i = 0; i < sizeof(lengths) / sizeof(lengths[0]); i++)
 			for (size_t left = test_count(2, 100); left; left--, round++)
-				send_watched(pair, from + round % 11, to + round % 9, lengths[i],
-					     round + 1);
+				send_watched(pair, from + round % 11 * unit, to + round % 9,
+					     lengths[i], round + 1);
 		buffer_free(&pair->a, from, mix & 1);
 		buffer_free(&pair->b, to, mix & 2);
 	}
