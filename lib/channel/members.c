@@ -110,11 +110,12 @@ static int swap_mailboxes(struct shunt_hub *hub, struct mapped_rank *mapped, uin
 
 	if (error)
 		return error;
-	if (!peer_has_cap(peer, SHUNT_CAP_PEERS_MAY_MAP))
-		return asprintf(&member->why_not_mapped, "%s reaches the rank, and maps no memory",
-				peer_device(peer)->info->name) < 0 ?
-			       fail(-ENOMEM, "out of memory") :
-			       0;
+	if (!peer_has_cap(peer, SHUNT_CAP_PEERS_MAY_MAP)) {
+		error_set(0, "%s reaches the rank, and maps no memory",
+			  peer_device(peer)->info->name);
+		member->why_not_mapped = error_copy();
+		return 0;
+	}
 	has_mailbox = !make_mailbox(hub, mapped);
 	snprintf(why_not, sizeof(why_not), "%s", shunt_last_error());
 	error = exchange_map(hub, mapped->rank, has_mailbox ? mapped->ours : NULL,
@@ -242,11 +243,11 @@ void member_fail(struct shunt_hub *hub, int rank, int error)
 
 	if (hub->failures[rank])
 		return;
-	member->why_failed = strdup(shunt_last_error());
+	member->why_failed = error_copy();
 	if (!hub->is_closing)
 		log_warn("%s", shunt_last_error());
 	if (!*any)
-		hub->why_first_failed = strdup(shunt_last_error());
+		hub->why_first_failed = error_copy();
 	/* The GPU looks at these from the last to the first. */
 	store_release(&hub->failures[rank], error);
 	store_release(any, *any ?: (uint64_t)error);

@@ -135,7 +135,7 @@ static void keep_lost_error(struct shunt_transfer *transfer)
 	    transfer_ended(transfer) == transfer->device.base || outcome >= 0)
 		return;
 	hub->lost_error = transfer_report(transfer, outcome, NULL);
-	hub->why_lost = strdup(shunt_last_error());
+	hub->why_lost = error_copy();
 	if (outcome == -EMSGSIZE)
 		log_warn("%s", shunt_last_error());
 }

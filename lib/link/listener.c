@@ -79,6 +79,13 @@ static void reject(struct stranger *stranger, const char *why)
 	fd_close(release(stranger));
 }
 
+/* The dialler sees only a hang-up. */
+static void warn_if_short(int error)
+{
+	if (error_is_shortage(error) || error == -ENOSPC)
+		log_warn("turned a peer away: %s", error_describe(error));
+}
+
 static struct stranger *oldest_of(struct stranger_queue *queue)
 {
 	return list_first_entry(&queue->list, struct stranger, node);
@@ -110,7 +117,7 @@ static void answer_lookup(struct stranger *stranger)
 
 	link_address_pack(&stranger->door->listener->address, address);
 	handshake_mask(&stranger->handshake, address);
-	stream_write(stranger->fd, address, sizeof(address));
+	warn_if_short(stream_write(stranger->fd, address, sizeof(address)));
 	fd_close(release(stranger));
 }
 
@@ -148,7 +155,10 @@ static void challenge(struct stranger *stranger, const uint8_t *secret)
 
 	memcpy(handshake->secret, secret, LINK_SECRET_BYTES);
 	handshake->challenge.proof = handshake_proof(handshake, LISTENER_PROVES);
-	if (error || stream_write(stranger->fd, &handshake->challenge, sizeof(struct challenge))) {
+	error = error ?:
+			stream_write(stranger->fd, &handshake->challenge, sizeof(struct challenge));
+	if (error) {
+		warn_if_short(error);
 		fd_close(release(stranger));
 		return;
 	}
@@ -226,8 +236,10 @@ static void meet(struct door *door, int fd)
 {
 	struct listener *listener = door->listener;
 	struct stranger *stranger = calloc(1, sizeof(*stranger));
+	int error = stranger ? poller_add(listener->poller, fd, &stranger->watch) : -ENOMEM;
 
-	if (!stranger || poller_add(listener->poller, fd, &stranger->watch)) {
+	if (error) {
+		warn_if_short(error);
 		listener->rejected++;
 		free(stranger);
 		fd_close(fd);
@@ -279,7 +291,7 @@ static int turn_away(struct door *door, int cause)
 	fd_close(listener->spare_fd);
 	fd = accept_at(door);
 	if (fd >= 0) {
-		log_warn("turned a peer away: %s", error_describe(cause));
+		warn_if_short(cause);
 		listener->rejected++;
 		fd_close(fd);
 	}

@@ -132,7 +132,6 @@ void memory_free_all(void *owner);
  */
 int memory_export(const struct memory_place *place, const void *address,
 		  struct memory_region **region);
-void memory_region_get(struct memory_region *region);
 void memory_region_put(struct memory_region *region);
 
 /* Whether its memory has been freed, so that peers should unmap it. */

@@ -125,13 +125,6 @@ static void destroy_region(struct region *region)
 	free(region);
 }
 
-void memory_region_get(struct memory_region *region)
-{
-	lock_regions();
-	container_of(region, struct region, public)->references++;
-	unlock_regions();
-}
-
 void memory_region_put(struct memory_region *region)
 {
 	struct region *whole = container_of(region, struct region, public);
@@ -231,7 +224,7 @@ int memory_alloc(void *owner, enum shunt_memory_kind kind, int gpu, size_t lengt
 	error = create_memory(region, kind, gpu, length);
 	if (!error && publish(region, &allocations, compare_addresses) != region) {
 		discard_memory(region);
-		error = fail(-ENOMEM, "cannot record an allocation of %zu bytes", length);
+		error = fail(-ENOMEM, "no memory to record an allocation of %zu bytes", length);
 	}
 	if (error)
 		destroy_region(region);

@@ -231,7 +231,12 @@ void connect_greeted(struct listener *listener, int fd, uint64_t from_id)
 	int error;
 
 	if (from_id == own_id(worker) || socket_has_hung_up(fd) ||
-	    (peer ? !has_yet_to_answer(peer) : peer_create(worker, from_id, &peer))) {
+	    (peer && !has_yet_to_answer(peer))) {
+		fd_close(fd);
+		return;
+	}
+	if (!peer && peer_create(worker, from_id, &peer)) {
+		log_warn("turned a peer away: %s", shunt_last_error());
 		fd_close(fd);
 		return;
 	}

@@ -142,7 +142,7 @@ int peer_end(struct shunt_peer *peer, int error)
 	peer->am.alive_at = 0;
 	if (asprintf(&peer->why, "%s: %s", link_name_peer(&peer->link, name), shunt_last_error()) <
 	    0)
-		peer->why = NULL;
+		peer->why = error_copy();
 	observe_peer_ending(peer);
 	peer_unlist(peer);
 	peer_schedule(peer);

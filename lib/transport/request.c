@@ -170,7 +170,7 @@ void request_set_error(struct shunt_request *request, int error)
 	if (request->result)
 		return;
 	request->result = error;
-	request->why = strdup(shunt_last_error());
+	request->why = error_copy();
 }
 
 void request_clear_error(struct shunt_request *request)

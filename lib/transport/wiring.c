@@ -201,7 +201,7 @@ static void cross_off(struct shunt_peer *peer)
 	log_info("%s does not reach the peer: %s", port->device->info->name, shunt_last_error());
 	if (asprintf(&peer->why_not_better, "%.300s%s%s: %s", earlier ?: "", earlier ? "; " : "",
 		     port->device->info->name, shunt_last_error()) < 0)
-		peer->why_not_better = NULL;
+		peer->why_not_better = error_copy();
 	free(earlier);
 	observe_fallback(peer, FALLBACK_DEVICE, peer->why_not_better ?: shunt_last_error());
 	if (peer->bond) {

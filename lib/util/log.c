@@ -105,6 +105,15 @@ int error_set(int error, const char *format, ...)
 	return error;
 }
 
+char *error_copy(void)
+{
+	char *copy = strdup(error_text);
+
+	if (!copy)
+		log_warn("no memory to keep this error's text: %s", error_text);
+	return copy;
+}
+
 const char *error_describe(int error)
 {
 	static __thread char text[128];

@@ -33,6 +33,15 @@ int error_set(int error, const char *format, ...) __printf(2, 3) __attribute__((
 /* Describes a negative errno; for -EMFILE, with the limit and what to do. */
 const char *error_describe(int error);
 
+/* The error text, for the caller to free. If there is no memory it is logged, and this is NULL. */
+char *error_copy(void);
+
+/* The system is out of memory or descriptors, so the error says nothing of a peer or a file. */
+static inline bool error_is_shortage(int error)
+{
+	return error == -ENOMEM || error == -ENOBUFS || error == -EMFILE || error == -ENFILE;
+}
+
 /* -errno after a failed call; the compiler can see that it is negative. */
 static inline int error_from_errno(void)
 {

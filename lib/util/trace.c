@@ -263,7 +263,7 @@ static int report_losses(const struct sink *sink)
 	if (sink->nr_dropped)
 		return fail(
 			-ENOBUFS,
-			"%llu events were lost to %s, since the buffer was full; raise SHUNT_TRACE_BYTES",
+			"%llu events were lost to %s, since the buffer was full, or a new thread had no memory; raise SHUNT_TRACE_BYTES",
 			(unsigned long long)sink->nr_dropped, sink->file.path);
 	return 0;
 }

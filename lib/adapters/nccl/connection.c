@@ -37,6 +37,14 @@ static int tell(struct shunt_peer *peer, enum note_type type, struct note note)
 	return shunt_am_send(peer, type, &note, sizeof(note), NULL, 0, NULL, NULL);
 }
 
+/* A peer that has gone needs no note. */
+static void tell_or_warn(struct shunt_peer *peer, enum note_type type, struct note note)
+{
+	if (tell(peer, type, note) == -ENOMEM)
+		warn("the other rank will wait in vain for connection %u: %s", note.id,
+		     shunt_last_error());
+}
+
 static struct contact *contact_of(struct lane *lane, struct shunt_peer *peer)
 {
 	struct contact *contact;
@@ -122,7 +130,7 @@ static void remove_connection(struct connection *connection)
 	if (connection->first_failed < note.count)
 		note.count = connection->first_failed;
 	if (contact && contact->peer) {
-		tell(contact->peer, NOTE_CLOSED, note);
+		tell_or_warn(contact->peer, NOTE_CLOSED, note);
 		if (connection->role == RECEIVER && connection->is_hung_up)
 			discard_messages(connection->lane, contact->peer, connection->id);
 	}
@@ -156,8 +164,10 @@ static void on_open(struct lane *lane, struct shunt_peer *peer, const struct not
 	if (receiver) {
 		receiver->listener = listener;
 		note_path(receiver, peer);
+	} else if (listener) {
+		warn("no memory to accept a connection");
 	}
-	tell(peer, receiver ? NOTE_OPENED : NOTE_CLOSED, (struct note){ .id = note->id });
+	tell_or_warn(peer, receiver ? NOTE_OPENED : NOTE_CLOSED, (struct note){ .id = note->id });
 }
 
 static void on_note(void *arg, const struct shunt_am *message)

@@ -26,7 +26,10 @@ static int read_range(struct shm_qp *qp, void *to, uint64_t from, size_t length)
 			       services->fail(-ECONNRESET, "the peer has closed its QP");
 	if (got < 0 && errno == ESRCH)
 		return services->fail(-ECONNRESET, "the peer has exited");
-	if (got >= 0 || errno == EFAULT || errno == ENOMEM)
+	if (got < 0 && errno == ENOMEM)
+		return services->fail(-ENOMEM, "the kernel has no memory to read from process %d",
+				      qp->peer_pid);
+	if (got >= 0 || errno == EFAULT)
 		return services->fail(-EFAULT, "cannot read %zu bytes at %#llx in process %d",
 				      length, (unsigned long long)from, qp->peer_pid);
 	return services->fail(

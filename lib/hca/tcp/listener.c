@@ -46,6 +46,8 @@ static int accept_stranger(struct tcp_socket *listener)
 	int fd = services->inet->accept(worker->hca->settings, listener->fd);
 	int error = tcp_socket_open(worker, fd, EPOLLIN, stranger_ready, &stranger);
 
+	if (error && fd >= 0)
+		services->log(SHUNT_LOG_WARN, "turned a tcp QP away: %s", services->last_error());
 	if (error)
 		return error;
 	list_add_tail(&stranger->node, &worker->strangers);

@@ -63,6 +63,8 @@ static void break_stream(struct tcp_qp *qp)
 {
 	/* A socket tells its error only once. */
 	qp->fell_silent |= errno == ETIMEDOUT || errno == EHOSTUNREACH;
+	if (errno == ENOMEM || errno == ENOBUFS)
+		services->log(SHUNT_LOG_WARN, "a tcp QP cannot send: %m");
 	shutdown(qp->socket->fd, SHUT_RDWR);
 	tcp_stop_sending(qp);
 }
@@ -100,7 +102,6 @@ static __cold void keep_leftover(struct tcp_qp *qp, const struct iovec *parts, i
 
 	leftover->data = malloc(bytes - sent);
 	if (!leftover->data) {
-		services->log(SHUNT_LOG_WARN, "a tcp QP has no memory for %zu bytes", bytes - sent);
 		break_stream(qp);
 		return;
 	}

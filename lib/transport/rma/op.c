@@ -48,7 +48,7 @@ void rma_set_error(struct rma_op *op, int error)
 	if (op->result)
 		return;
 	op->result = error;
-	op->why = strdup(shunt_last_error());
+	op->why = error_copy();
 }
 
 bool rma_has_block(struct rma_op *op)

@@ -92,7 +92,7 @@ static void drop_gate(struct shunt_remote *remote)
 void remote_end(struct shunt_remote *remote)
 {
 	remote->error = peer_report(remote->flow->peer);
-	remote->why = strdup(shunt_last_error());
+	remote->why = error_copy();
 	remote->flow = NULL;
 	remote_unmap(remote, true);
 	drop_gate(remote);
