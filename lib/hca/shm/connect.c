@@ -169,6 +169,17 @@ static void hear_stranger(struct shunt_hca_worker *worker, struct shm_socket *st
 	drop_stranger(worker, stranger);
 }
 
+/* Its dialler may have taken our hello already, and would then never know. */
+static void lose_hello(struct shunt_hca_worker *worker, int error)
+{
+	for (uint32_t number = 0; number < worker->nr_slots; number++) {
+		struct shm_qp *qp = worker->qps[number];
+
+		if (qp && !qp->rx_area && !qp->rings.ending)
+			give_up(qp, error);
+	}
+}
+
 static int accept_stranger(struct shunt_hca_worker *worker)
 {
 	int fd = services->local->accept(worker->listener), error;
@@ -184,6 +195,7 @@ static int accept_stranger(struct shunt_hca_worker *worker)
 	if (error || !stranger) {
 		services->fd_close(fd);
 		free(stranger);
+		lose_hello(worker, error);
 		return error;
 	}
 	if (worker->nr_strangers == MAX_STRANGERS)
@@ -214,6 +226,25 @@ static void hear_all(struct shunt_hca_worker *worker)
 			give_up(qp, error);
 }
 
+void shm_wake_peer(struct shm_qp *qp)
+{
+	int socket = qp->dialled.fd >= 0 ? qp->dialled.fd : qp->accepted.fd;
+	int error = socket < 0 ? 0 : services->local->send(socket, "", 1, NULL, 0);
+
+	/* A socket that is full or closed needs no byte. */
+	qp->owes_wake_up = error && error != -EAGAIN && error != -ECONNRESET;
+	if (qp->owes_wake_up)
+		shm_start_timer(qp->worker);
+}
+
+static void on_timer(struct shunt_hca_worker *worker)
+{
+	shm_trim(worker);
+	for (uint32_t number = 0; number < worker->nr_slots; number++)
+		if (worker->qps[number] && worker->qps[number]->owes_wake_up)
+			shm_wake_peer(worker->qps[number]);
+}
+
 static void hear_peer(struct shm_socket *socket)
 {
 	struct shm_qp *qp = socket->qp;
@@ -242,7 +273,7 @@ void shm_service(struct shunt_hca_worker *worker)
 		struct shm_socket *socket = events[i].data.ptr;
 
 		if (socket == &worker->timer) {
-			shm_trim(worker);
+			on_timer(worker);
 			events[i].data.ptr = NULL;
 		} else if (!socket || !socket->qp) {
 			has_strangers = true;
@@ -290,7 +321,7 @@ int shm_qp_connect(struct shunt_hca_qp *base, const struct shunt_qp_address *add
 	if (qp->remote.magic)
 		return services->fail(-EISCONN, "this QP has been connected already");
 	if (qp->rings.ending)
-		return services->fail(qp->rings.ending, "the peer's ring could not be mapped: %s",
+		return services->fail(qp->rings.ending, "the peer's hello could not be taken: %s",
 				      strerror(-qp->rings.ending));
 
 	ring_fd = services->local->memory_create("shunt-ring", SHM_AREA_BYTES);

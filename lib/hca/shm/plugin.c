@@ -24,17 +24,16 @@ static void shm_ring_bell(struct ring_qp *rings)
 	struct shm_qp *qp = to_shm_qp(&rings->base);
 	uint32_t slot = qp->remote.number % SHM_BELL_SLOTS;
 	struct shm_bells *bells = qp->peer_bells;
-	int socket = qp->dialled.fd >= 0 ? qp->dialled.fd : qp->accepted.fd;
 
 	__atomic_fetch_or(&bells->words[slot / 64], 1ull << slot % 64, __ATOMIC_SEQ_CST);
 	/* Ordered before the load of `armed`; pairs with the fence in shm_arm(). */
 	__atomic_fetch_or(&bells->summary, 1ull << slot / 64, __ATOMIC_SEQ_CST);
 	/*
 	 * Only the sleeper clears `armed`: if we did and were then stopped, no other peer would
-	 * wake it. A socket that is full or closed needs no byte.
+	 * wake it.
 	 */
-	if (__atomic_load_n(&bells->armed, __ATOMIC_SEQ_CST) && socket >= 0)
-		services->local->send(socket, "", 1, NULL, 0);
+	if (__atomic_load_n(&bells->armed, __ATOMIC_SEQ_CST))
+		shm_wake_peer(qp);
 }
 
 static void wake_slot(struct shunt_hca_worker *worker, uint32_t slot)

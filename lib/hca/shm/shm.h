@@ -65,6 +65,8 @@ struct shm_qp {
 	struct shm_bells *peer_bells;
 	/* 0 if we may not read its memory. */
 	int peer_pid;
+	/* The kernel had no memory for the byte that would have woken the peer. */
+	bool owes_wake_up;
 	/* On the worker's connecting list from our dial to its hello. */
 	struct list_head connecting;
 };
@@ -80,7 +82,7 @@ struct shunt_hca_worker {
 	uint8_t name[SHUNT_LOCAL_NAME_BYTES];
 	struct list_head strangers, connecting;
 	unsigned int nr_strangers;
-	/* Runs while any ring that we write is wide. */
+	/* Runs while any ring that we write is wide, or any QP owes a wake-up. */
 	struct shm_socket timer;
 	bool is_timer_set;
 };
@@ -99,8 +101,10 @@ void shm_service(struct shunt_hca_worker *worker);
 int shm_address_init(struct shm_qp *qp, uint32_t number);
 int shm_qp_connect(struct shunt_hca_qp *base, const struct shunt_qp_address *address);
 void shm_qp_disconnect(struct shm_qp *qp);
+void shm_wake_peer(struct shm_qp *qp);
 
 /* trim.c */
+void shm_start_timer(struct shunt_hca_worker *worker);
 void shm_widened(struct ring_qp *rings);
 /* The timer has expired. */
 void shm_trim(struct shunt_hca_worker *worker);

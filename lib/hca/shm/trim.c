@@ -16,12 +16,15 @@ static void set_timer(struct shunt_hca_worker *worker, bool on)
 	worker->is_timer_set = on;
 }
 
-void shm_widened(struct ring_qp *rings)
+void shm_start_timer(struct shunt_hca_worker *worker)
 {
-	struct shunt_hca_worker *worker = to_shm_qp(&rings->base)->worker;
-
 	if (!worker->is_timer_set)
 		set_timer(worker, true);
+}
+
+void shm_widened(struct ring_qp *rings)
+{
+	shm_start_timer(to_shm_qp(&rings->base)->worker);
 }
 
 /* Frees the whole pages between two offsets of the ring, in both processes. */
