@@ -93,7 +93,6 @@ static int open_devices(struct shunt_context *context)
 {
 	const struct shunt_device_info *info;
 	char reasons[ERROR_TEXT_BYTES] = "";
-	const char *name, *why;
 
 	for (int i = 0; (info = shunt_device_list_get(context->list, i)); i++) {
 		struct device device = { .info = info,
@@ -112,8 +111,7 @@ static int open_devices(struct shunt_context *context)
 	}
 	if (context->nr_devices)
 		return 0;
-	for (int i = 0; !shunt_device_list_skipped(context->list, i, &name, &why); i++)
-		note_reason(reasons, name, why);
+	device_list_append_skipped(context->list, reasons, sizeof(reasons));
 	return fail(-ENODEV, "there is no device to use (see shunt_devinfo)%s", reasons);
 }
 

@@ -30,6 +30,7 @@ struct candidate {
 	struct list_head link;
 	struct plugin_file file;
 	char name[NAME_MAX + 1];
+	bool is_unchosen;
 	char why_skipped[2 * ERROR_TEXT_BYTES];
 };
 
@@ -74,6 +75,11 @@ __printf(3, 4) static void append(char *text, size_t size, const char *format, .
 	va_end(args);
 }
 
+static int fail_for_memory(void)
+{
+	return fail(-ENOMEM, "no memory for the device list");
+}
+
 static struct candidate *find_candidate(struct shunt_device_list *list, const struct word *name,
 					bool loaded)
 {
@@ -110,7 +116,7 @@ static int add_device(struct shunt_device_list *list, const struct listed_device
 
 	devices = realloc(list->devices, (at + 1) * sizeof(*devices));
 	if (!devices)
-		return -ENOMEM;
+		return fail_for_memory();
 	for (; at && devices[at - 1].info.priority < device->info.priority; at--)
 		devices[at] = devices[at - 1];
 	devices[at] = *device;
@@ -156,6 +162,9 @@ static int add_devices(struct shunt_device_list *list, struct candidate *candida
 			found++;
 			continue;
 		}
+		/* -ENOMEM may be the limit on locked memory, which other plug-ins do without. */
+		if (error == -EMFILE || error == -ENFILE)
+			return fail(error, "plug-in %s: %s", candidate->name, shunt_last_error());
 		/* The end of the list is news only at its start. */
 		if ((error != -ENODEV || !i) && !strstr(reasons, shunt_last_error()))
 			append(reasons, sizeof(reasons), "%s%s", *reasons ? "; " : "",
@@ -178,6 +187,23 @@ static bool names_any(const char *chosen)
 	return next_word(&chosen, ',', &word);
 }
 
+/* To skip a plug-in for a passing shortage would leave the program on a slower one for good. */
+static int load(struct shunt_device_list *list, struct candidate *candidate, const char *path,
+		const char *chosen)
+{
+	int error = plugin_file_open(path, candidate->name, &candidate->file);
+
+	if (error_is_shortage(error))
+		return fail(error, "plug-in %s: %s", candidate->name, shunt_last_error());
+	if (error)
+		skip(candidate, "%s (%s)", shunt_last_error(), path);
+	else if (candidate->file.plugin->flags & SHUNT_PLUGIN_ON_REQUEST && !names_any(chosen))
+		unload(candidate, "it is used only if SHUNT_PLUGINS names it", path);
+	else
+		return add_devices(list, candidate, path);
+	return 0;
+}
+
 /* A file hides later ones of its name only if it gives a device. */
 static int consider_file(struct shunt_device_list *list, const char *folder, const char *file,
 			 const char *chosen)
@@ -194,18 +220,15 @@ static int consider_file(struct shunt_device_list *list, const char *folder, con
 	}
 	candidate = add_candidate(list, &name);
 	if (!candidate)
-		return -ENOMEM;
-	if (!is_chosen(chosen, candidate->name))
+		return fail_for_memory();
+	candidate->is_unchosen = !is_chosen(chosen, candidate->name);
+	if (candidate->is_unchosen)
 		skip(candidate, "it is not among the chosen plug-ins (SHUNT_PLUGINS): %.200s",
 		     chosen);
 	else if (name.length >= SHUNT_NAME_MAX)
 		skip(candidate, "its name is longer than %d bytes (%s)", SHUNT_NAME_MAX - 1, path);
-	else if (plugin_file_open(path, candidate->name, &candidate->file))
-		skip(candidate, "%s (%s)", shunt_last_error(), path);
-	else if (candidate->file.plugin->flags & SHUNT_PLUGIN_ON_REQUEST && !names_any(chosen))
-		unload(candidate, "it is used only if SHUNT_PLUGINS names it", path);
 	else
-		return add_devices(list, candidate, path);
+		return load(list, candidate, path, chosen);
 	return 0;
 }
 
@@ -231,8 +254,10 @@ static int search_folder(struct shunt_device_list *list, const char *folder, con
 
 	count = scandir(folder, &entries, is_plugin_file, by_name);
 	if (count < 0) {
-		log_warn("cannot search '%s' for plug-ins: %s", folder,
-			 error_describe(error_from_errno()));
+		error = fail_errno("cannot search '%s' for plug-ins", folder);
+		if (error_is_shortage(error))
+			return error;
+		log_warn("%s", shunt_last_error());
 		return 0;
 	}
 	log_info("searching %s for plug-ins", folder);
@@ -261,7 +286,7 @@ static int report_unknown_names(struct shunt_device_list *list, const char *chos
 			continue;
 		candidate = add_candidate(list, &name);
 		if (!candidate)
-			return -ENOMEM;
+			return fail_for_memory();
 		skip(candidate, "no folder searched has a plug-in of that name; they have: %s",
 		     *known ? known : "none");
 	}
@@ -326,7 +351,7 @@ int shunt_device_list_create(const struct shunt_device_list_attr *user_attr,
 		return fail(-EINVAL, "the place for the device list is NULL");
 	list = calloc(1, sizeof(*list));
 	if (!list)
-		return fail(-ENOMEM, "no memory for the device list");
+		return fail_for_memory();
 	list->holders = 1;
 	list_init(&list->candidates);
 
@@ -339,7 +364,7 @@ int shunt_device_list_create(const struct shunt_device_list_attr *user_attr,
 		       setting_or_field("SHUNT_PLUGINS", attr.plugins));
 	if (error) {
 		shunt_device_list_destroy(list);
-		return fail(error, "no memory for the device list");
+		return error;
 	}
 	*result = list;
 	return 0;
@@ -416,17 +441,24 @@ int shunt_device_list_skipped(const struct shunt_device_list *list, int index, c
 	return fail(-ENOENT, "only %d plug-ins were skipped", seen);
 }
 
-void device_list_explain(const struct shunt_device_list *list, char *text, size_t size)
+/* Those that were not chosen come last, where a text is cut short. */
+void device_list_append_skipped(const struct shunt_device_list *list, char *text, size_t size)
 {
 	const struct candidate *candidate;
 
+	for (int unchosen = false; unchosen <= true; unchosen++)
+		list_for_each_entry(candidate, &list->candidates, link)
+			if (!candidate->file.handle && candidate->is_unchosen == unchosen)
+				append(text, size, "; skipped %s: %s", candidate->name,
+				       candidate->why_skipped);
+}
+
+void device_list_explain(const struct shunt_device_list *list, char *text, size_t size)
+{
 	snprintf(text, size, "the devices are: %s", list->nr_devices ? "" : "none");
 	for (int i = 0; i < list->nr_devices; i++)
 		append(text, size, "%s%s", i ? ", " : "", list->devices[i].info.name);
 	if (list_empty(&list->candidates))
 		append(text, size, "; %s holds no plug-in", own_folder);
-	list_for_each_entry(candidate, &list->candidates, link)
-		if (!candidate->file.handle)
-			append(text, size, "; skipped %s: %s", candidate->name,
-			       candidate->why_skipped);
+	device_list_append_skipped(list, text, size);
 }

@@ -20,7 +20,9 @@ const struct shunt_net_settings *device_list_settings(const struct shunt_device_
 /* Keeps the list alive until one more shunt_device_list_destroy(). */
 void device_list_hold(struct shunt_device_list *list);
 
-/* Writes the list's devices, and why the other plug-ins were skipped, for an error message. */
+/* Adds to an error message why plug-ins were skipped. */
+void device_list_append_skipped(const struct shunt_device_list *list, char *text, size_t size);
+/* Writes the list's devices, and then that. */
 void device_list_explain(const struct shunt_device_list *list, char *text, size_t size);
 
 #endif
