@@ -37,6 +37,8 @@ struct barrier {
 	uint64_t tag;
 	/* Why the first neighbour was lost. */
 	char cause[ERROR_TEXT_BYTES];
+	/* A shortage of our own, which kept a note from being sent or received. */
+	int error;
 };
 
 int barrier_create(struct shunt_job *job)
@@ -74,7 +76,9 @@ static bool hear(struct shunt_job *job, struct edge *edge)
 	error = error ?: shunt_test(&edge->receiving, NULL);
 	if (error == -EINPROGRESS)
 		return false;
-	if (error)
+	if (error == -ENOMEM)
+		job->barrier->error = error;
+	else if (error)
 		lose(job->barrier, edge);
 	else
 		edge->heard = edge->incoming;
@@ -99,8 +103,8 @@ static struct note sum_up(const struct barrier *barrier, const struct edge *left
 }
 
 /*
- * Returns when it should be called again, unless there is news before. A send that fails counts as
- * made: hear() finds out whether the neighbour went too early.
+ * Returns when it should be called again, unless there is news before. A send that fails for the
+ * neighbour's sake counts as made: hear() finds out whether the neighbour went too early.
  */
 static uint64_t tell(struct shunt_job *job, struct edge *edge, uint64_t now)
 {
@@ -116,8 +120,10 @@ static uint64_t tell(struct shunt_job *job, struct edge *edge, uint64_t now)
 	edge->told = note;
 	edge->told_at = now;
 	edge->has_told = true;
-	shunt_tag_send(edge->peer, &edge->told, sizeof(edge->told), job->barrier->tag,
-		       &(struct shunt_op_attr){ .flags = SHUNT_OP_HOST_MEMORY }, &edge->sending);
+	if (shunt_tag_send(edge->peer, &edge->told, sizeof(edge->told), job->barrier->tag,
+			   &(struct shunt_op_attr){ .flags = SHUNT_OP_HOST_MEMORY },
+			   &edge->sending) == -ENOMEM)
+		job->barrier->error = -ENOMEM;
 	return NEVER;
 }
 
@@ -144,6 +150,7 @@ int barrier_pass(struct shunt_job *job, enum job_tag tag)
 {
 	struct barrier *barrier = job->barrier;
 	struct edge *end = barrier->edges + barrier->nr_edges;
+	const char *verb = tag == TAG_JOIN ? "join" : "leave";
 
 	barrier->tag = tag;
 	for (struct edge *edge = barrier->edges; edge < end; edge++) {
@@ -164,8 +171,10 @@ int barrier_pass(struct shunt_job *job, enum job_tag tag)
 			if (edge->heard.missing.count || edge->told.missing.count || edge->sending)
 				rank_set_add(&unfinished, edge->rank);
 		}
+		if (barrier->error)
+			return fail(barrier->error, "no memory to %s the job", verb);
 		if (!unfinished.count || now >= job->deadline)
-			return conclude(job, tag == TAG_JOIN ? "join" : "leave", &unfinished);
+			return conclude(job, verb, &unfinished);
 		job_sleep(job, -1, 0, until);
 	}
 }

@@ -75,6 +75,8 @@ static int await(struct store *store, short events, uint64_t until)
 
 static int hung_up(int error)
 {
+	if (error_is_shortage(error))
+		return fail(error, "cannot talk to the job's store: %s", error_describe(error));
 	return fail(
 		error,
 		"it hung up; it may belong to another job, or be no TCPStore of PyTorch 2.2 or later");

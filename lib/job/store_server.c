@@ -44,6 +44,8 @@ struct store_server {
 	int nr_connections;
 	/* A rank has come or gone. */
 	bool has_news;
+	/* A shortage of ours, for which a connection was dropped. */
+	int error;
 };
 
 static int watch(struct store_server *server, int operation, int fd, uint32_t events, void *owner)
@@ -158,7 +160,18 @@ static int take_connection(struct store *store)
 
 /* These return false if the connection is to be dropped. */
 
-static bool begin_reply(struct connection *connection, const struct store_value *value)
+/* A rank that is dropped once the roll is complete finds nobody to dial again, so we must give up.
+ */
+static bool drop_for(struct store *store, int error)
+{
+	if (error_is_shortage(error))
+		store->server->error =
+			fail(error, "cannot answer a rank: %s", error_describe(error));
+	return false;
+}
+
+static bool begin_reply(struct store *store, struct connection *connection,
+			const struct store_value *value)
 {
 	uint64_t length = value->length;
 
@@ -166,20 +179,20 @@ static bool begin_reply(struct connection *connection, const struct store_value 
 	connection->reply_length = sizeof(length) + length;
 	connection->reply = malloc(connection->reply_length);
 	if (!connection->reply)
-		return false;
+		return drop_for(store, -ENOMEM);
 	memcpy(connection->reply, &length, sizeof(length));
 	if (length)
 		memcpy(connection->reply + sizeof(length), value->bytes, length);
 	return true;
 }
 
-static bool send_reply(struct connection *connection)
+static bool send_reply(struct store *store, struct connection *connection)
 {
 	ssize_t sent = send(connection->fd, connection->reply + connection->sent,
 			    connection->reply_length - connection->sent, MSG_NOSIGNAL);
 
 	if (sent < 0)
-		return errno == EAGAIN;
+		return errno == EAGAIN || drop_for(store, -errno);
 	connection->sent += sent;
 	if (connection->sent == connection->reply_length) {
 		free(connection->reply);
@@ -206,11 +219,12 @@ static bool obey(struct store *store, struct connection *connection, enum form f
 
 	switch (form) {
 	case FORM_READ_NOTICE:
-		return begin_reply(connection, &store->values[KEY_NOTICE]);
+		return begin_reply(store, connection, &store->values[KEY_NOTICE]);
 	case FORM_APPEND_ENTRY:
 		return append_entry(store, connection, end - store->entry_bytes);
 	case FORM_READ_ROLL:
-		return connection->is_rank && begin_reply(connection, &store->values[KEY_ROLL]);
+		return connection->is_rank &&
+		       begin_reply(store, connection, &store->values[KEY_ROLL]);
 	default:
 		return true;
 	}
@@ -262,7 +276,7 @@ static bool attend(struct store *store, struct connection *connection)
 {
 	if (!connection->reply && !take_requests(store, connection))
 		return false;
-	if (connection->reply && !send_reply(connection))
+	if (connection->reply && !send_reply(store, connection))
 		return false;
 	return !watch(store->server, EPOLL_CTL_MOD, connection->fd,
 		      connection->reply ? EPOLLOUT : EPOLLIN, connection);
@@ -283,7 +297,7 @@ static int handle_events(struct store *store)
 			drop(store, connection);
 	}
 	/* Last, because it may drop a connection that `events` points to. */
-	return is_dialled ? take_connection(store) : 0;
+	return store->server->error ?: is_dialled ? take_connection(store) : 0;
 }
 
 int server_run(struct store *store, uint64_t until)

@@ -408,7 +408,7 @@ static int gather(struct meeting *meeting)
 
 		if (result > 0)
 			return 0;
-		if (meeting->is_hopeless || result == -ENOMEM || result == -EMFILE)
+		if (meeting->is_hopeless || error_is_shortage(result))
 			return result;
 		if (result && !(result == -ETIMEDOUT && is_hurried))
 			snprintf(meeting->obstacle, sizeof(meeting->obstacle), "%s",

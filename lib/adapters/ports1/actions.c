@@ -122,6 +122,7 @@ static void run(struct action *action)
 	const struct call *call = &action->call;
 	int result = action->result ?: await_request(&action->fetch, NULL);
 	double began;
+	int error;
 
 	if (!result && (call->asker < 0 || call->asker >= runtime->size))
 		result = -EPROTO;
@@ -129,8 +130,10 @@ static void run(struct action *action)
 		ports1_RemoteActionHandler(runtime->members[call->asker].context, call->type,
 					   action->buffer, action->length);
 	began = ports1_WallClock();
-	while (make_room(send_reply(action->peer, call, result), began))
-		;
+	do {
+		error = send_reply(action->peer, call, result);
+		/* The asker would wait for ever, and nobody here can take the error. */
+	} while (make_room(error == -ENOMEM ? -ENOBUFS : error, began));
 }
 
 static void *run_actions(void *unused)

@@ -34,19 +34,31 @@ static bool take_arrival(void *arg)
 	return true;
 }
 
+/* Fails only for a shortage of our own, and not because the rank has gone. */
+static int announce(int rank, const struct arrival *own)
+{
+	struct shunt_request *request;
+	struct shunt_peer *peer;
+	int error = peer_of(rank, &peer);
+
+	error = error ?:
+			from_shunt(shunt_am_send(peer, AM_BARRIER, own, sizeof(*own), NULL, 0, NULL,
+						 &request));
+	error = error ?: await_request(&request, NULL);
+	return error == -ENOMEM || error == -ENOBUFS || error == -EMFILE ? error : 0;
+}
+
 /* Goes on past a rank that is gone, so that all the others hear of it. */
 static int meet(struct arrival *own)
 {
 	const int size = runtime->size;
 
 	for (int distance = 1; distance < size; distance *= 2, own->round++) {
-		int from = (runtime->rank + size - distance) % size, error;
-		struct shunt_request *request;
-		struct shunt_peer *peer;
+		int from = (runtime->rank + size - distance) % size;
+		int error = announce((runtime->rank + distance) % size, own);
 
-		if (!peer_of((runtime->rank + distance) % size, &peer) &&
-		    !shunt_am_send(peer, AM_BARRIER, own, sizeof(*own), NULL, 0, NULL, &request))
-			await_request(&request, NULL);
+		if (error)
+			return error;
 		error = await_rank(from, "reach the barrier, or to hear from those that have not",
 				   take_arrival, own);
 		if (error && !check_alive(from))

@@ -30,9 +30,11 @@ void reply_without_waiting(struct shunt_peer *peer, const struct reply *reply,
 			   const struct segment_card *card)
 {
 	struct queued_reply *queued = calloc(1, sizeof(*queued));
+	int error = shunt_am_send(peer, AM_REPLY, reply, sizeof(*reply), card,
+				  card ? sizeof(*card) : 0, NULL, queued ? &queued->request : NULL);
 
-	shunt_am_send(peer, AM_REPLY, reply, sizeof(*reply), card, card ? sizeof(*card) : 0, NULL,
-		      queued ? &queued->request : NULL);
+	if (error == -ENOMEM || error == -ENOBUFS)
+		complain("PORTS1 cannot answer another context", from_shunt(error));
 	if (queued) {
 		queued->next = runtime->queued_replies;
 		runtime->queued_replies = queued;
