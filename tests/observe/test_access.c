@@ -156,16 +156,19 @@ static void a_child_shares_nothing_with_its_parent(void **state)
 
 static void outgrow_the_file_size_limit(int socket, void *arg)
 {
-	const struct rlimit none = { 0, 0 };
+	struct rlimit usual;
 	struct pair pair;
 
 	pair_open(&pair, NULL);
-	require(!setrlimit(RLIMIT_FSIZE, &none));
+	require(!getrlimit(RLIMIT_FSIZE, &usual));
+	require(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 0, usual.rlim_max }));
 	for (int i = 0; i < 5000; i++)
 		start_recv(&pair.b, buffer, 8, 1);
 	look_at(getpid());
 	require(seen_worker(1).flags & SHUNT_STAT_INCOMPLETE);
 	require(!(seen_worker(0).flags & SHUNT_STAT_INCOMPLETE));
+	/* A build for coverage writes files from here on. */
+	require(!setrlimit(RLIMIT_FSIZE, &usual));
 	pair_close(&pair);
 }
 

@@ -92,7 +92,11 @@ static void work_with_a_poisoned_environment(int socket, void *arg)
 {
 	struct pair pair;
 	struct end *ends[] = { &pair.a, &pair.b };
+	struct shunt_device_list *list;
+	char **sound = environ;
 
+	/* It keeps the plug-ins loaded: in a build for coverage, unloading calls getenv(). */
+	require(!shunt_device_list_create(NULL, &list));
 	end_open(&pair.a, NULL);
 	end_open(&pair.b, NULL);
 	environ = (char **)sizeof(char *);
@@ -106,6 +110,8 @@ static void work_with_a_poisoned_environment(int socket, void *arg)
 	transfer(&pair, LONG_BYTES, false);
 	transfer(&pair, LONG_BYTES, true);
 	pair_close(&pair);
+	environ = sound;
+	shunt_device_list_destroy(list);
 }
 
 static void environment_is_read_only_while_a_context_is_created(void **state)
