@@ -58,7 +58,8 @@ static void channels_and_transfers_refuse_bad_arguments(void **state)
 {
 	static const struct shunt_channel_driver no_calls;
 	static char bytes[BYTES];
-	struct shunt_channel_attr flags = { .flags = UNKNOWN_FLAG }, driver = { .driver = &no_calls };
+	struct shunt_channel_attr flags = { .flags = UNKNOWN_FLAG },
+				  driver = { .driver = &no_calls };
 	struct shunt_transfer_attr parts = { .partitions = 2 };
 	struct shunt_transfer *transfers[2];
 	struct shunt_channel *channel;

@@ -27,7 +27,8 @@ static void a_context_refuses_bad_attributes(void **state)
 
 static void the_transport_refuses_missing_outputs(void **state)
 {
-	struct shunt_alloc_attr reserved = { .reserved = 1 }, kind = { .kind = SHUNT_MEMORY_MANAGED };
+	struct shunt_alloc_attr reserved = { .reserved = 1 },
+				kind = { .kind = SHUNT_MEMORY_MANAGED };
 	struct pair *pair = *state;
 	struct end *end = &pair->a;
 	void *buffer = NULL;
@@ -49,8 +50,9 @@ static void the_transport_refuses_missing_outputs(void **state)
 	/* The message that such a receive would have taken is not lost. */
 	send_pattern(&pair->b, 1, 5);
 	pair_settle(pair);
-	assert_refused(shunt_tag_recv(end->worker, end->peer, &byte, 1, 5, SHUNT_TAG_EXACT, NULL, NULL),
-		       "place for the new request");
+	assert_refused(
+		shunt_tag_recv(end->worker, end->peer, &byte, 1, 5, SHUNT_TAG_EXACT, NULL, NULL),
+		"place for the new request");
 	recv_pattern(end, 1, 5);
 }
 
@@ -66,7 +68,8 @@ static struct shunt_remote *open_window(struct end *target, struct shunt_peer *p
 	assert_ok(shunt_window_create(target->worker, memory, length, NULL, &window));
 	assert_refused(shunt_window_key(window, NULL), "key to fill");
 	assert_ok(shunt_window_key(window, &key));
-	assert_refused(shunt_remote_open(peer, &key, sizeof(key), NULL), "place for the new remote");
+	assert_refused(shunt_remote_open(peer, &key, sizeof(key), NULL),
+		       "place for the new remote");
 	assert_ok(shunt_remote_open(peer, &key, sizeof(key), &remote));
 	return remote;
 }

@@ -248,11 +248,42 @@ static void the_program_can_release_them(int rank, int socket)
 	teams_run(2, WAYS_USUAL, abandon_rank_1, NULL);
 }
 
+/* Rank 1 lives on, and learns of the fault when it next gives its GPU work. */
+static void lose_rank_1s_gpu(struct team *team)
+{
+	struct waiters all;
+
+	prepare(team, &all);
+	if (!team->rank)
+		begin_waiting(&all, STREAM);
+	team_meet(team);
+	if (team->rank) {
+		controls->fault();
+		require_error(
+			shunt_transfer_start(&all.transfers[GRAPH], 1) ?:
+				shunt_transfer_wait(all.transfers[GRAPH], TEST_TIMEOUT_MS, NULL),
+			-EIO, "illegal access");
+	} else {
+		require_released(&all, STREAM, -ECONNABORTED, "illegal access");
+		require_usable(team, &all);
+	}
+	team_meet(team);
+	if (team->rank)
+		raise(SIGKILL);
+	finish(team, &all);
+}
+
+static void a_fault_on_another_ranks_gpu_releases_them(int rank, int socket)
+{
+	teams_run(2, WAY_MAPPED | TEAM_LOSES_RANK, lose_rank_1s_gpu, NULL);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct gpu_test tests[] = {
 		GPU_TEST(a_deadline_releases_them_and_says_why, 0),
 		GPU_TEST(the_program_can_release_them, TEST_DOUBLE_ONLY),
+		GPU_TEST(a_fault_on_another_ranks_gpu_releases_them, TEST_DOUBLE_ONLY),
 		GPU_TEST(a_death_releases_streams_graphs_and_kernels, TEST_KILLS),
 	};
 

@@ -161,6 +161,23 @@ static void an_abort_may_leave_things_open(void)
 	carry_and_stop(plugin_start());
 }
 
+static void start_afresh(int socket, void *arg)
+{
+	carry_and_stop(plugin_start());
+}
+
+static void a_child_of_fork_starts_afresh(void)
+{
+	void *session = plugin_start();
+	struct link link = link_open(session, 0);
+	struct child child = child_start(start_afresh, NULL);
+
+	require(!child_finish(&child));
+	link_carry(&link, SLICE_BYTES);
+	link_close(&link);
+	plugin_stop(session);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -171,6 +188,7 @@ int main(int argc, char **argv)
 		nccl_test(a_fallback_that_nccl_would_hide_is_announced),
 		nccl_test(starting_and_unloading_again_leaves_nothing),
 		nccl_test(an_abort_may_leave_things_open),
+		nccl_test(a_child_of_fork_starts_afresh),
 	};
 
 	return run_selected_tests(tests, argc, argv);
