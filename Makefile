@@ -112,6 +112,7 @@ More tests
   check-hw    test the RDMA port NIC=NAME, and write a report to send
   check-nccl-gpu   run PyTorch over the NCCL plug-in, as check-gpu does
   check-torchrun   run jobs under the torchrun on PATH, as check-gpu does
+  coverage    measure which lines of lib/ the suites run; it fails under $(COVERAGE_MINIMUM)%
   lint        lint-format, lint-tidy, lint-scripts and lint-kernel
   ci          check-all and lint, side by side
   format      apply clang-format
