@@ -140,6 +140,12 @@ int peer_end(struct shunt_peer *peer, int error)
 	peer->ending = error == -EINPROGRESS || error == -ETIMEDOUT ? -ECONNABORTED : error;
 	peer->open_at = 0;
 	peer->am.alive_at = 0;
+	/* The other end may have given up only because a device had failed here. */
+	if (error == -ECONNABORTED && peer->status == -EINPROGRESS && peer->why_not_better)
+		error_set(error, "%s; here, %s", shunt_last_error(), peer->why_not_better);
+	/* No handle or request would tell of it. */
+	if (error_is_shortage(error) && !peer->is_known)
+		log_warn("turned a peer away: %s", shunt_last_error());
 	if (asprintf(&peer->why, "%s: %s", link_name_peer(&peer->link, name), shunt_last_error()) <
 	    0)
 		peer->why = error_copy();

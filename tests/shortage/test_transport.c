@@ -27,7 +27,8 @@ static void connecting_by_port(void)
 	swap(end.worker, &port, &theirs, sizeof(port));
 	if (rank) {
 		snprintf(host_port, sizeof(host_port), "127.0.0.1:%d", theirs);
-		twice(shunt_connect_host(end.worker, host_port, &secret, PATIENCE_MS, &end.peer));
+		other_rank_may_never_come();
+		once(shunt_connect_host(end.worker, host_port, &secret, PATIENCE_MS, &end.peer));
 		finish(start_send(&byte, 1, 0));
 		finish(start_recv(&byte, 1, 0));
 	} else {
