@@ -6,11 +6,12 @@
  *   file->gate        read: any call into the driver; write: tearing the context down
  *   file->control     one control call at a time
  *   hcas_lock         the registry
+ *   file->cqs_lock    the CQs that have an eventfd
  *   mmap_lock         taken by pinning, and by drivers that touch user memory
  *   map->lock         a fault against revocation
  *   users_lock        the quotas' users; taken by munmap
  *   hca->files_lock   the contexts on an HCA; irq-safe
- *   file->event_lock  queued events and the list of CQs; irq-safe
+ *   file->event_lock  queued events; irq-safe
  * mmap and faults take neither gate nor control, and arguments are copied outside both.
  */
 #ifndef SHUNT_BROKER_PRIVATE_H
@@ -25,13 +26,21 @@
 #include <shunt/driver.h>
 
 /* The first quotas are the object kinds. */
-#define QUOTA_QUEUE_BYTES SHUNT_OBJECT_KINDS
-#define QUOTA_PINNED_BYTES (SHUNT_OBJECT_KINDS + 1)
-#define QUOTAS (SHUNT_OBJECT_KINDS + 2)
+#define QUOTA_FILES SHUNT_OBJECT_KINDS
+#define QUOTA_CHARGES (QUOTA_FILES + 1)
+#define QUOTA_QUEUE_BYTES (QUOTA_CHARGES + SHUNT_CHARGE_QUEUE_BYTES)
+#define QUOTA_PINNED_BYTES (QUOTA_CHARGES + SHUNT_CHARGE_PINNED_BYTES)
+#define QUOTAS (QUOTA_CHARGES + SHUNT_CHARGES)
 
 #define QUEUED_EVENTS 64
 
-struct broker_user;
+struct broker_user {
+	struct list_head node;
+	kuid_t uid;
+	unsigned int holders; /* files and maps; under users_lock */
+	spinlock_t lock; /* guards used */
+	u64 used[QUOTAS];
+};
 
 struct shunt_hca {
 	const struct shunt_hca_ops *ops;
@@ -61,12 +70,14 @@ struct broker_file {
 	struct xarray maps;
 	u32 next_map;
 
-	spinlock_t event_lock; /* guards the next four */
+	spinlock_t event_lock; /* guards the next three */
 	DECLARE_KFIFO(events, struct shunt_abi_event, QUEUED_EVENTS);
 	bool events_dropped;
 	bool gone;
-	struct list_head cqs;
 	wait_queue_head_t event_wait;
+	struct mutex cqs_lock; /* guards cqs */
+	struct list_head cqs;
+	struct work_struct event_work;
 
 	struct mmu_notifier owner_watch; /* registered while its ops are set */
 	struct work_struct owner_exit;
@@ -79,6 +90,7 @@ struct broker_object {
 	atomic_t users; /* dependants and running doorbells */
 	struct list_head maps;
 	struct list_head pins;
+	u64 charged[SHUNT_CHARGES]; /* by shunt_charge() */
 	struct eventfd_ctx *eventfd;
 	struct list_head cq_node;
 	u8 data[] __aligned(16);
@@ -90,8 +102,9 @@ static inline struct broker_object *to_broker_object(struct shunt_object *obj)
 }
 
 /* file.c */
+extern struct workqueue_struct *broker_workqueue;
 __printf(3, 4) int broker_refuse(struct broker_file *file, int err, const char *format, ...);
-void broker_file_end(struct broker_file *file);
+void broker_file_end(struct broker_file *file, bool removed);
 void broker_file_put(struct broker_file *file);
 
 /* hca.c */
@@ -118,14 +131,15 @@ void broker_maps_free(struct broker_object *obj);
 void broker_pins_free(struct broker_object *obj);
 
 /* event.c */
+void broker_events_init(struct broker_file *file);
 int broker_cq_attach(struct broker_object *cq, int fd);
 void broker_cq_detach(struct broker_object *cq);
-void broker_event_gone(struct broker_file *file);
+void broker_event_gone(struct broker_file *file, bool removed);
 int broker_event_next(struct broker_file *file, struct shunt_abi_event *event);
 __poll_t broker_event_poll(struct broker_file *file);
 
 /* quota.c */
-struct broker_user *broker_user_get(kuid_t uid);
+struct broker_user *broker_user_get(void);
 struct broker_user *broker_user_hold(struct broker_user *user);
 void broker_user_put(struct broker_user *user);
 int broker_charge(struct broker_file *file, unsigned int quota, u64 amount);

@@ -17,9 +17,9 @@ int broker_cq_attach(struct broker_object *cq, int fd)
 	if (IS_ERR(eventfd))
 		return broker_refuse(file, PTR_ERR(eventfd), "descriptor %d is not an eventfd", fd);
 	cq->eventfd = eventfd;
-	spin_lock_irq(&file->event_lock);
+	mutex_lock(&file->cqs_lock);
 	list_add(&cq->cq_node, &file->cqs);
-	spin_unlock_irq(&file->event_lock);
+	mutex_unlock(&file->cqs_lock);
 	return 0;
 }
 
@@ -27,9 +27,9 @@ void broker_cq_detach(struct broker_object *cq)
 {
 	if (!cq->eventfd)
 		return;
-	spin_lock_irq(&cq->file->event_lock);
+	mutex_lock(&cq->file->cqs_lock);
 	list_del(&cq->cq_node);
-	spin_unlock_irq(&cq->file->event_lock);
+	mutex_unlock(&cq->file->cqs_lock);
 	eventfd_ctx_put(cq->eventfd);
 }
 
@@ -42,15 +42,36 @@ void shunt_cq_event(struct shunt_object *cq)
 }
 EXPORT_SYMBOL_GPL(shunt_cq_event);
 
-/* A worker sleeps on its CQ's descriptor alone, so every asynchronous event wakes it there too. */
+/*
+ * A worker sleeps on its CQ's descriptor alone, so every asynchronous event wakes it there too.
+ * The user chooses how many CQs there are and how many watch each, so no spinlock may be held.
+ */
 static void wake_all(struct broker_file *file)
 {
 	struct broker_object *cq;
 
-	lockdep_assert_held(&file->event_lock);
-	list_for_each_entry(cq, &file->cqs, cq_node)
-		shunt_eventfd_signal(cq->eventfd);
 	wake_up_interruptible(&file->event_wait);
+	mutex_lock(&file->cqs_lock);
+	list_for_each_entry(cq, &file->cqs, cq_node) {
+		shunt_eventfd_signal(cq->eventfd);
+		cond_resched();
+	}
+	mutex_unlock(&file->cqs_lock);
+}
+
+static void wake_after_event(struct work_struct *work)
+{
+	wake_all(container_of(work, struct broker_file, event_work));
+}
+
+void broker_events_init(struct broker_file *file)
+{
+	spin_lock_init(&file->event_lock);
+	INIT_KFIFO(file->events);
+	init_waitqueue_head(&file->event_wait);
+	mutex_init(&file->cqs_lock);
+	INIT_LIST_HEAD(&file->cqs);
+	INIT_WORK(&file->event_work, wake_after_event);
 }
 
 static void post(struct broker_file *file, u32 type, u32 handle, u32 detail)
@@ -61,8 +82,8 @@ static void post(struct broker_file *file, u32 type, u32 handle, u32 detail)
 	spin_lock_irqsave(&file->event_lock, flags);
 	if (!kfifo_put(&file->events, event))
 		file->events_dropped = true;
-	wake_all(file);
 	spin_unlock_irqrestore(&file->event_lock, flags);
+	queue_work(broker_workqueue, &file->event_work);
 }
 
 void shunt_object_event(struct shunt_object *pub, enum shunt_abi_event_type type, u32 detail)
@@ -85,12 +106,16 @@ void shunt_hca_event(struct shunt_hca *hca, enum shunt_abi_event_type type, u32 
 }
 EXPORT_SYMBOL_GPL(shunt_hca_event);
 
-void broker_event_gone(struct broker_file *file)
+/* An owner that has closed the file, or exited, is not asleep on its CQs. */
+void broker_event_gone(struct broker_file *file, bool removed)
 {
 	spin_lock_irq(&file->event_lock);
 	file->gone = true;
-	wake_all(file);
 	spin_unlock_irq(&file->event_lock);
+	if (removed)
+		wake_all(file);
+	else
+		wake_up_interruptible(&file->event_wait);
 }
 
 /* Once the device has gone, that is the answer to every later call. */

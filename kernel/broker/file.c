@@ -14,6 +14,9 @@ static_assert(sizeof(struct shunt_abi_hca) == 360);
 static_assert(sizeof(struct shunt_abi_call) == 80);
 static_assert(sizeof(struct shunt_abi_event) == 16);
 
+/* Its own, since users decide how long its work takes, and the system's must not fill with it. */
+struct workqueue_struct *broker_workqueue;
+
 int broker_refuse(struct broker_file *file, int err, const char *format, ...)
 {
 	va_list args;
@@ -35,15 +38,15 @@ int shunt_refuse(struct shunt_object *obj, int err, const char *format, ...)
 }
 EXPORT_SYMBOL_GPL(shunt_refuse);
 
-/* Ends the context, whether its file was closed, its owner exited or its device went away. */
-void broker_file_end(struct broker_file *file)
+/* Ends the context, whether its file was closed, its owner exited or its device was @removed. */
+void broker_file_end(struct broker_file *file, bool removed)
 {
 	down_write(&file->gate);
 	file->ended = true;
 	if (file->hca) {
 		/* Revoked before the wake-up, so a woken worker sees why it was woken. */
 		broker_objects_revoke(file);
-		broker_event_gone(file);
+		broker_event_gone(file, removed);
 		broker_objects_destroy(file);
 		broker_hca_detach(file);
 	}
@@ -56,6 +59,7 @@ static void file_free(struct kref *ref)
 
 	xa_destroy(&file->objects);
 	xa_destroy(&file->maps);
+	broker_uncharge(file->user, QUOTA_FILES, 1);
 	broker_user_put(file->user);
 	mmdrop(file->owner);
 	kfree(file);
@@ -68,13 +72,13 @@ void broker_file_put(struct broker_file *file)
 
 static void end_after_owner(struct work_struct *work)
 {
-	broker_file_end(container_of(work, struct broker_file, owner_exit));
+	broker_file_end(container_of(work, struct broker_file, owner_exit), false);
 }
 
 /* A copy of the descriptor in another process must not hide the owner's death. Never blocks. */
 static void owner_exited(struct mmu_notifier *watch, struct mm_struct *mm)
 {
-	queue_work(system_unbound_wq,
+	queue_work(broker_workqueue,
 		   &container_of(watch, struct broker_file, owner_watch)->owner_exit);
 }
 
@@ -98,16 +102,20 @@ static int watch_owner(struct broker_file *file)
 static int shunt_open(struct inode *inode, struct file *filp)
 {
 	struct broker_file *file;
+	int err;
 
 	if (!current->mm)
 		return -EINVAL;
 	file = kzalloc(sizeof(*file), GFP_KERNEL_ACCOUNT);
 	if (!file)
 		return -ENOMEM;
-	file->user = broker_user_get(current_uid());
-	if (!file->user) {
+	file->user = broker_user_get();
+	err = file->user ? broker_charge(file, QUOTA_FILES, 1) : -ENOMEM;
+	if (err) {
+		if (file->user)
+			broker_user_put(file->user);
 		kfree(file);
-		return -ENOMEM;
+		return err;
 	}
 	file->owner = current->mm;
 	mmgrab(file->owner);
@@ -117,10 +125,7 @@ static int shunt_open(struct inode *inode, struct file *filp)
 	mutex_init(&file->control);
 	xa_init_flags(&file->objects, XA_FLAGS_ALLOC | XA_FLAGS_ACCOUNT);
 	xa_init_flags(&file->maps, XA_FLAGS_ALLOC1 | XA_FLAGS_ACCOUNT);
-	spin_lock_init(&file->event_lock);
-	INIT_KFIFO(file->events);
-	INIT_LIST_HEAD(&file->cqs);
-	init_waitqueue_head(&file->event_wait);
+	broker_events_init(file);
 	INIT_WORK(&file->owner_exit, end_after_owner);
 
 	address_space_init_once(&file->mapping);
@@ -135,10 +140,11 @@ static int shunt_release(struct inode *inode, struct file *filp)
 {
 	struct broker_file *file = filp->private_data;
 
-	broker_file_end(file);
+	broker_file_end(file, false);
 	if (file->owner_watch.ops)
 		mmu_notifier_unregister(&file->owner_watch, file->owner);
 	cancel_work_sync(&file->owner_exit);
+	cancel_work_sync(&file->event_work);
 	filp->f_mapping = inode->i_mapping;
 	broker_file_put(file);
 	return 0;
@@ -367,7 +373,28 @@ static struct miscdevice shunt_device = {
 	.fops = &shunt_fops,
 	.mode = 0666,
 };
-module_misc_device(shunt_device);
+
+static int __init broker_init(void)
+{
+	int err;
+
+	broker_workqueue = alloc_workqueue("shunt", WQ_UNBOUND, 0);
+	if (!broker_workqueue)
+		return -ENOMEM;
+	err = misc_register(&shunt_device);
+	if (err)
+		destroy_workqueue(broker_workqueue);
+	return err;
+}
+
+static void __exit broker_exit(void)
+{
+	misc_deregister(&shunt_device);
+	destroy_workqueue(broker_workqueue);
+}
+
+module_init(broker_init);
+module_exit(broker_exit);
 
 MODULE_DESCRIPTION("Shunt's broker between HCA drivers and their user-space plug-ins");
 MODULE_LICENSE("Dual MIT/GPL");

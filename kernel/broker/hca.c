@@ -91,7 +91,7 @@ void shunt_hca_unregister(struct shunt_hca *hca)
 	mutex_unlock(&hcas_lock);
 
 	while ((file = get_first_file(hca))) {
-		broker_file_end(file);
+		broker_file_end(file, true);
 		broker_file_put(file);
 	}
 	kfree(hca);

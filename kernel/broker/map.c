@@ -39,7 +39,7 @@ struct broker_map {
 	bool revoked;
 	struct xarray stand_ins; /* private pages that serve faults after revocation */
 
-	struct page **pages; /* referenced until the last VMA goes */
+	struct page **pages; /* each referenced until its stand-in comes, or the last VMA goes */
 	void *vmalloc_area;
 	unsigned long pfn; /* DMA and MMIO */
 	struct device *dma_device;
@@ -61,7 +61,8 @@ static void map_release(struct kref *ref)
 		put_page(page);
 	xa_destroy(&map->stand_ins);
 	for (i = 0; map->pages && i < map->count; i++)
-		put_page(map->pages[i]);
+		if (map->pages[i])
+			put_page(map->pages[i]);
 	kvfree(map->pages);
 	broker_uncharge(map->user, QUOTA_QUEUE_BYTES, map_size(map));
 	broker_user_put(map->user);
@@ -248,6 +249,11 @@ static struct page *stand_in(struct broker_map *map, unsigned long index)
 	if (xa_insert(&map->stand_ins, index, page, GFP_KERNEL)) {
 		put_page(page);
 		return NULL;
+	}
+	/* The user is charged for only one of the two. */
+	if (map->pages) {
+		put_page(map->pages[index]);
+		map->pages[index] = NULL;
 	}
 	return page;
 }

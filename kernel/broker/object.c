@@ -105,6 +105,7 @@ static struct broker_object *object_alloc(struct broker_file *file, enum shunt_o
 	obj->public.kind = kind;
 	obj->public.data = obj->data;
 	obj->public.hca_data = file->hca->data;
+	obj->public.user = file->user->uid;
 	obj->file = file;
 	INIT_LIST_HEAD(&obj->maps);
 	INIT_LIST_HEAD(&obj->pins);
@@ -117,6 +118,8 @@ static void object_free(struct broker_object *obj)
 
 	broker_maps_free(obj);
 	broker_pins_free(obj);
+	shunt_charge(pub, SHUNT_CHARGE_QUEUE_BYTES, 0);
+	shunt_charge(pub, SHUNT_CHARGE_PINNED_BYTES, 0);
 	broker_cq_detach(obj);
 	let_go(pub->srq);
 	let_go(pub->recv_cq);

@@ -5,33 +5,32 @@
 #include <linux/sched/signal.h>
 #include <linux/sizes.h>
 #include <linux/slab.h>
+#include <linux/user_namespace.h>
 
 #include "broker.h"
-
-struct broker_user {
-	struct list_head node;
-	kuid_t uid;
-	unsigned int holders; /* files and maps; under users_lock */
-	spinlock_t lock; /* guards used */
-	u64 used[QUOTAS];
-};
 
 static DEFINE_MUTEX(users_lock);
 static LIST_HEAD(users);
 
 static unsigned long limits[QUOTA_PINNED_BYTES] = {
-	[SHUNT_OBJECT_CONTEXT] = 1024, [SHUNT_OBJECT_PD] = 16384, [SHUNT_OBJECT_CQ] = 16384,
-	[SHUNT_OBJECT_MR] = 262144,    [SHUNT_OBJECT_SRQ] = 4096, [SHUNT_OBJECT_QP] = 16384,
-	[QUOTA_QUEUE_BYTES] = SZ_2G,
+	[SHUNT_OBJECT_CONTEXT] = 1024, [SHUNT_OBJECT_PD] = 16384,   [SHUNT_OBJECT_CQ] = 16384,
+	[SHUNT_OBJECT_MR] = 262144,    [SHUNT_OBJECT_SRQ] = 4096,   [SHUNT_OBJECT_QP] = 16384,
+	[QUOTA_FILES] = 4096,	       [QUOTA_QUEUE_BYTES] = SZ_2G,
 };
 
 static const char *const limit_names[QUOTA_PINNED_BYTES] = {
-	[SHUNT_OBJECT_CONTEXT] = "max_contexts", [SHUNT_OBJECT_PD] = "max_pds",
-	[SHUNT_OBJECT_CQ] = "max_cqs",		 [SHUNT_OBJECT_MR] = "max_mrs",
-	[SHUNT_OBJECT_SRQ] = "max_srqs",	 [SHUNT_OBJECT_QP] = "max_qps",
+	[SHUNT_OBJECT_CONTEXT] = "max_contexts",
+	[SHUNT_OBJECT_PD] = "max_pds",
+	[SHUNT_OBJECT_CQ] = "max_cqs",
+	[SHUNT_OBJECT_MR] = "max_mrs",
+	[SHUNT_OBJECT_SRQ] = "max_srqs",
+	[SHUNT_OBJECT_QP] = "max_qps",
+	[QUOTA_FILES] = "max_files",
 	[QUOTA_QUEUE_BYTES] = "max_queue_bytes",
 };
 
+module_param_named(max_files, limits[QUOTA_FILES], ulong, 0644);
+MODULE_PARM_DESC(max_files, "Open files of /dev/shunt for each user");
 module_param_named(max_contexts, limits[SHUNT_OBJECT_CONTEXT], ulong, 0644);
 MODULE_PARM_DESC(max_contexts, "Contexts for each user");
 module_param_named(max_pds, limits[SHUNT_OBJECT_PD], ulong, 0644);
@@ -47,8 +46,21 @@ MODULE_PARM_DESC(max_qps, "Queue pairs for each user");
 module_param_named(max_queue_bytes, limits[QUOTA_QUEUE_BYTES], ulong, 0644);
 MODULE_PARM_DESC(max_queue_bytes, "Bytes of mappable queue memory for each user");
 
-struct broker_user *broker_user_get(kuid_t uid)
+/* Whoever made a user namespace can take any id in it, so unless that was root, it pays. */
+static kuid_t paying_uid(void)
 {
+	const struct user_namespace *ns;
+	kuid_t uid = current_uid();
+
+	for (ns = current_user_ns(); ns; ns = ns->parent)
+		if (!uid_eq(ns->owner, GLOBAL_ROOT_UID))
+			uid = ns->owner;
+	return uid;
+}
+
+struct broker_user *broker_user_get(void)
+{
+	kuid_t uid = paying_uid();
 	struct broker_user *user;
 
 	mutex_lock(&users_lock);
@@ -81,6 +93,7 @@ void broker_user_put(struct broker_user *user)
 {
 	mutex_lock(&users_lock);
 	if (!--user->holders) {
+		WARN_ON_ONCE(memchr_inv(user->used, 0, sizeof(user->used)));
 		list_del(&user->node);
 		kfree(user);
 	}
@@ -113,8 +126,8 @@ static int charge_pins(struct broker_file *file, u64 bytes)
 		return 0;
 	return broker_refuse(
 		file, -ENOMEM,
-		"RLIMIT_MEMLOCK is %llu bytes, %llu in use by this user, %llu asked: raise it (ulimit -l)",
-		limit, used, bytes);
+		"RLIMIT_MEMLOCK is %llu KiB, %llu KiB are in use by this user, and %llu KiB more were asked for: raise it (ulimit -l)",
+		limit / SZ_1K, used / SZ_1K, bytes / SZ_1K);
 }
 
 int broker_charge(struct broker_file *file, unsigned int quota, u64 amount)
@@ -138,3 +151,19 @@ void broker_uncharge(struct broker_user *user, unsigned int quota, u64 amount)
 	user->used[quota] -= amount;
 	spin_unlock(&user->lock);
 }
+
+int shunt_charge(struct shunt_object *pub, enum shunt_charge what, u64 bytes)
+{
+	struct broker_object *obj = to_broker_object(pub);
+	u64 before = obj->charged[what];
+	int err = 0;
+
+	if (bytes > before)
+		err = broker_charge(obj->file, QUOTA_CHARGES + what, bytes - before);
+	else if (bytes < before)
+		broker_uncharge(obj->file->user, QUOTA_CHARGES + what, before - bytes);
+	if (!err)
+		obj->charged[what] = bytes;
+	return err;
+}
+EXPORT_SYMBOL_GPL(shunt_charge);

@@ -26,7 +26,7 @@ int kverbs_context_create(struct shunt_object *obj)
 	xa_init_flags(&context->queues, XA_FLAGS_ALLOC | XA_FLAGS_ACCOUNT);
 	spin_lock_init(&context->hot_lock);
 	INIT_LIST_HEAD(&context->hot_cqs);
-	return kverbs_poller_join(context);
+	return kverbs_poller_join(context, obj->user);
 }
 
 void kverbs_context_destroy(struct kverbs_context *context)

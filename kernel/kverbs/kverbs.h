@@ -175,7 +175,7 @@ static inline struct kverbs_context *context_of(struct shunt_object *obj)
 /* poller.c */
 struct kverbs_poller *kverbs_poller_start(const char *name);
 void kverbs_poller_stop(struct kverbs_poller *poller);
-int kverbs_poller_join(struct kverbs_context *context);
+int kverbs_poller_join(struct kverbs_context *context, kuid_t uid);
 /* Nothing may wake it any more. On return the thread has let go of it. */
 void kverbs_poller_leave(struct kverbs_context *context);
 /* From any context. */

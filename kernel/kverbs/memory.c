@@ -74,9 +74,12 @@ int kverbs_mr_create(struct shunt_object *obj, const struct shunt_blob *in)
 
 	if (!err)
 		err = check_region(obj, &attr);
+	/* The RDMA core pins, but counts only for each process, which forking would multiply. */
+	if (!err)
+		err = shunt_charge(obj, SHUNT_CHARGE_PINNED_BYTES,
+				   PAGE_ALIGN(offset_in_page(attr.address) + attr.length));
 	if (err)
 		return err;
-	/* It pins the caller's pages, and charges them to RLIMIT_MEMLOCK itself. */
 	mr->mr = ib_reg_user_mr(pd->pd, attr.address, attr.length, attr.address,
 				access_of(pd->pd->device, attr.rights));
 	if (IS_ERR(mr->mr))

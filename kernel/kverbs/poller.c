@@ -3,7 +3,6 @@
  * A port's thread. Users take turns, and each user's contexts take turns at that user's, so more
  * processes or queues win no larger share. A turn is bounded. With no context to serve, it sleeps.
  */
-#include <linux/cred.h>
 #include <linux/hrtimer.h>
 #include <linux/kthread.h>
 #include <linux/module.h>
@@ -150,20 +149,20 @@ static int serve(void *arg)
 	return 0;
 }
 
-int kverbs_poller_join(struct kverbs_context *context)
+int kverbs_poller_join(struct kverbs_context *context, kuid_t uid)
 {
 	struct kverbs_user *user, *spare = kzalloc(sizeof(*spare), GFP_KERNEL);
 	struct kverbs_poller *poller = context->port->poller;
 
 	if (!spare)
 		return -ENOMEM;
-	spare->uid = current_uid();
+	spare->uid = uid;
 	INIT_LIST_HEAD(&spare->turns);
 	INIT_LIST_HEAD(&context->turn_node);
 
 	spin_lock_irq(&poller->lock);
 	list_for_each_entry(user, &poller->users, node) {
-		if (uid_eq(user->uid, spare->uid))
+		if (uid_eq(user->uid, uid))
 			goto found;
 	}
 	user = spare;

@@ -42,6 +42,7 @@ struct loop_qp {
 	struct shunt_object *cq;
 	struct loop_pd *pd;
 	u32 slot;
+	kuid_t user;
 	struct shunt_loop_queue *queue; /* shared with its owner */
 	struct shunt_loop_qp_out out;
 	struct page *send_ring[RING_PAGES];

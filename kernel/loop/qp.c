@@ -4,6 +4,10 @@
 
 #include "loop.h"
 
+#define RING_BYTES (RING_PAGES * PAGE_SIZE)
+/* Of one user, for one QP. Turning each away wakes its owner, under qps_lock. */
+#define MAX_SUITORS 4
+
 static DEFINE_MUTEX(qps_lock);
 static struct rb_root qps = RB_ROOT;
 
@@ -32,7 +36,7 @@ static int map_ring(struct shunt_object *obj, struct page **ring, struct shunt_l
 	int err = shunt_map_pages(obj, ring, RING_PAGES, SHUNT_MAP_KEEP_CONTENTS, &area->offset);
 
 	if (!err)
-		area->length = RING_PAGES * PAGE_SIZE;
+		area->length = RING_BYTES;
 	return err;
 }
 
@@ -65,7 +69,10 @@ int loop_qp_create(struct shunt_object *obj, const struct shunt_blob *in)
 	if (attr.slot >= SHUNT_LOOP_CQ_SLOTS || attr.reserved || obj->send_cq != obj->recv_cq)
 		return shunt_refuse(obj, -EINVAL, "a QP takes one CQ, and a slot below %u, not %u",
 				    SHUNT_LOOP_CQ_SLOTS, attr.slot);
-	err = shunt_map_alloc(obj, PAGE_SIZE, 0, &queue, &qp->out.queue.offset);
+	/* It may come to hold the peer's ring without ever mapping it. */
+	err = shunt_charge(obj, SHUNT_CHARGE_QUEUE_BYTES, RING_BYTES);
+	if (!err)
+		err = shunt_map_alloc(obj, PAGE_SIZE, 0, &queue, &qp->out.queue.offset);
 	if (!err)
 		err = create_send_ring(obj, qp);
 	if (err)
@@ -76,6 +83,7 @@ int loop_qp_create(struct shunt_object *obj, const struct shunt_blob *in)
 	qp->cq = obj->recv_cq;
 	qp->pd = obj->pd->data;
 	qp->slot = attr.slot;
+	qp->user = obj->user;
 	qp->state = SHUNT_LOOP_QP_ALIVE;
 	WRITE_ONCE(qp->queue->state, qp->state);
 	INIT_LIST_HEAD(&qp->suitors);
@@ -133,6 +141,22 @@ static void link_to(struct loop_qp *qp, struct loop_qp *peer)
 	turn_away_suitors(qp);
 }
 
+static int wait_for(struct shunt_object *obj, struct loop_qp *peer)
+{
+	struct loop_qp *qp = obj->data, *suitor;
+	unsigned int count = 0;
+
+	list_for_each_entry(suitor, &peer->suitors, suitor_node)
+		count += uid_eq(suitor->user, qp->user);
+	if (count >= MAX_SUITORS)
+		return shunt_refuse(obj, -EDQUOT,
+				    "%u QPs of this user already wait for that one to name them",
+				    count);
+	qp->named = peer;
+	list_add(&qp->suitor_node, &peer->suitors);
+	return 0;
+}
+
 static int name_peer(struct shunt_object *obj, const struct shunt_loop_address *address)
 {
 	struct loop_qp *qp = obj->data;
@@ -146,11 +170,8 @@ static int name_peer(struct shunt_object *obj, const struct shunt_loop_address *
 			obj, -ECONNREFUSED,
 			"no QP on this host waits at that address: it is gone or taken");
 
-	if (peer != qp && peer->named != qp) {
-		qp->named = peer;
-		list_add(&qp->suitor_node, &peer->suitors);
-		return 0;
-	}
+	if (peer != qp && peer->named != qp)
+		return wait_for(obj, peer);
 	/* Both ends are whole before either hears of it, or its first wake-up could be lost. */
 	withdraw(peer);
 	link_to(qp, peer);
@@ -188,6 +209,7 @@ int loop_qp_describe(struct shunt_object *obj, struct shunt_blob *out)
 
 		if (err)
 			return err;
+		shunt_charge(obj, SHUNT_CHARGE_QUEUE_BYTES, 0);
 	}
 	return shunt_blob_put(out, &qp->out, sizeof(qp->out), SHUNT_LOOP_REVISION);
 }

@@ -33,6 +33,9 @@ int broker_dial(uint32_t abi)
 
 	if (fd == -ENOENT || fd == -ENODEV || fd == -ENXIO)
 		return fail(-ENOENT, "there is no " DEVICE_PATH ": load the shunt kernel module");
+	if (fd == -EDQUOT)
+		return fail(fd, "this user has " DEVICE_PATH
+				" open max_files times: raise it in /sys/module/shunt/parameters");
 	if (fd < 0)
 		return fail(fd, "cannot open " DEVICE_PATH " for reading and writing: %s",
 			    error_describe(fd));

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/perf_event.h>
+#include <linux/userfaultfd.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -69,6 +70,18 @@ long long file_number(const char *path, const char *label)
 	return number;
 }
 
+long long quota_set(const char *name, long long value)
+{
+	char path[128], text[32];
+	long long old;
+
+	snprintf(path, sizeof(path), "/sys/module/shunt/parameters/%s", name);
+	snprintf(text, sizeof(text), "%lld", value);
+	old = file_number(path, "");
+	require(file_write(path, text));
+	return old;
+}
+
 long long pinned_pages(void)
 {
 	/* Gathers what each CPU has counted. */
@@ -118,4 +131,16 @@ uint8_t *pages_filled(size_t length, uint8_t value)
 
 	require(pages != MAP_FAILED);
 	return memset(pages, value, length);
+}
+
+int hold_faults(uint8_t *pages, size_t length)
+{
+	struct uffdio_register range = { .range = { (uintptr_t)pages, length },
+					 .mode = UFFDIO_REGISTER_MODE_MISSING };
+	struct uffdio_api api = { .api = UFFD_API };
+	int fd = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
+
+	require(!madvise(pages, length, MADV_DONTNEED));
+	require(!ioctl(fd, UFFDIO_API, &api) && !ioctl(fd, UFFDIO_REGISTER, &range));
+	return fd;
 }

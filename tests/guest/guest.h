@@ -29,6 +29,9 @@ bool file_write(const char *path, const char *text);
 /* The number that follows `label` in the file, or -1. */
 long long file_number(const char *path, const char *label);
 
+/* Sets one of the broker's limits, and returns what it was. */
+long long quota_set(const char *name, long long value);
+
 /* In the whole system. */
 long long pinned_pages(void);
 
@@ -41,5 +44,7 @@ bool is_readable(int fd, int timeout_ms);
 
 /* Private, touched pages, each byte set to `value`. */
 uint8_t *pages_filled(size_t length, uint8_t value);
+/* For root: a fault on these pages makes the descriptor readable, and lasts until it is closed. */
+int hold_faults(uint8_t *pages, size_t length);
 
 #endif

@@ -205,18 +205,6 @@ static void test_dependencies_hold_objects(void **state)
 		assert_ok(ops->destroy(broker, parents[i]));
 }
 
-static long long set_quota(const char *name, long long value)
-{
-	char path[128], text[32];
-	long long old;
-
-	snprintf(path, sizeof(path), "/sys/module/shunt/parameters/%s", name);
-	snprintf(text, sizeof(text), "%lld", value);
-	old = file_number(path, "");
-	assert_true(file_write(path, text));
-	return old;
-}
-
 static void test_each_quota_refuses_and_recovers(void **state)
 {
 	static const struct {
@@ -237,7 +225,7 @@ static void test_each_quota_refuses_and_recovers(void **state)
 	char words[128];
 
 	for (size_t i = 0; i < ARRAY_SIZE(quotas); i++) {
-		long long usual = set_quota(quotas[i].name, quotas[i].limit);
+		long long usual = quota_set(quotas[i].name, quotas[i].limit);
 
 		object.kind = quotas[i].kind;
 		last = create(object, &blob);
@@ -247,13 +235,13 @@ static void test_each_quota_refuses_and_recovers(void **state)
 		assert_error_names(words);
 		assert_ok(ops->destroy(broker, last));
 		assert_ok(ops->destroy(broker, create(object, &blob)));
-		set_quota(quotas[i].name, usual);
+		quota_set(quotas[i].name, usual);
 	}
 }
 
 static void test_a_mapping_is_charged_until_it_is_unmapped(void **state)
 {
-	long long usual = set_quota("max_queue_bytes", MAP_BYTES);
+	long long usual = quota_set("max_queue_bytes", MAP_BYTES);
 	struct mapped mapped = create_mapped(MOCK_KEEP_CONTENTS);
 	struct mock_blob blob = { .flags = MOCK_MAP };
 	uint32_t handle;
@@ -267,7 +255,7 @@ static void test_a_mapping_is_charged_until_it_is_unmapped(void **state)
 	assert_error_names("max_queue_bytes is 8192, 8192 in use");
 	assert_ok(munmap(mapped.bytes + PAGE, PAGE));
 	assert_ok(try_create(a_pd, &blob, &handle));
-	set_quota("max_queue_bytes", usual);
+	quota_set("max_queue_bytes", usual);
 }
 
 static void open_as_two_users(int socket, void *arg)
@@ -281,10 +269,10 @@ static void open_as_two_users(int socket, void *arg)
 
 static void test_quotas_are_per_user_across_processes(void **state)
 {
-	long long usual = set_quota("max_contexts", 1);
+	long long usual = quota_set("max_contexts", 1);
 
 	run_in_child(open_as_two_users, NULL);
-	set_quota("max_contexts", usual);
+	quota_set("max_contexts", usual);
 }
 
 static void try_anothers_numbers(int socket, void *arg)
@@ -437,7 +425,7 @@ static void test_events_reach_their_descriptors(void **state)
 	assert_false(is_readable(ops->event_fd(broker), 0));
 
 	assert_ok(ops->doorbell(broker, cq, MOCK_OBJECT_EVENT));
-	assert_true(was_signalled(first) && was_signalled(second));
+	assert_true(eventually(was_signalled(first)) && eventually(was_signalled(second)));
 	expect_event(broker, SHUNT_ABI_EVENT_OBJECT_ERROR, cq, MOCK_EVENT_DETAIL);
 	assert_result(ops->next_event(other, &event), -EAGAIN);
 

@@ -212,7 +212,7 @@ static void register_without_memlock(int socket, void *arg)
 	end = join(socket, PAGE);
 	require(shunt_mr_register(end.pd, end.buffer, PAGE, ALL_ACCESS, &mr) == -ENOMEM);
 	require(strstr(shunt_last_error(),
-		       "RLIMIT_MEMLOCK is 0 bytes, 0 in use by this user, 4096"));
+		       "RLIMIT_MEMLOCK is 0 KiB, 0 KiB are in use by this user, and 4 KiB"));
 	require(!endpoint_post(&end, SHUNT_WR_SEND, 8, 0, 0) && !endpoint_wait(&end));
 }
 

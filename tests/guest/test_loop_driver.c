@@ -1,139 +1,20 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The loop driver without its plug-in, so that the kernel's own checks are all there is. */
-#include <fcntl.h>
-#include <linux/userfaultfd.h>
 #include <pthread.h>
-#include <shunt/abi/loop.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "broker/client.h"
-#include "guest/guest.h"
+#include "guest/raw/loop.h"
 #include "util/compiler.h"
 
-#define BLOB(variable) SHUNT_BROKER_BLOB(variable, SHUNT_LOOP_REVISION)
-#define ALL_RIGHTS (SHUNT_LOOP_REMOTE_WRITE | SHUNT_LOOP_REMOTE_READ | SHUNT_LOOP_REMOTE_ATOMIC)
 #define LINKED (SHUNT_LOOP_QP_ALIVE | SHUNT_LOOP_QP_LINKED)
-#define SLOT 130
 
 static const struct shunt_broker_ops *const ops = &broker_ops;
-
-/* A context with one of everything. */
-struct end {
-	struct shunt_broker *broker;
-	struct shunt_broker_object parents;
-	uint32_t qp;
-	struct shunt_loop_qp_out layout;
-	struct shunt_loop_cq *cq;
-	struct shunt_loop_queue *queue;
-};
-
-struct region {
-	uint8_t *bytes;
-	uint64_t key;
-	uint32_t handle;
-};
-
-static void *map(struct end *end, struct shunt_loop_area area)
-{
-	void *address = NULL;
-
-	require(!ops->map(end->broker, area.offset, area.length, PROT_READ | PROT_WRITE, &address));
-	return address;
-}
-
-static struct end end_open(void)
-{
-	struct shunt_broker_object object = { .kind = SHUNT_OBJECT_PD, .event_fd = -1 };
-	struct shunt_loop_qp_in in = { .slot = SLOT };
-	struct shunt_loop_cq_out cq = { 0 };
-	struct end end = { 0 };
-
-	require(!ops->open(SHUNT_LOOP_DRIVER, "loop0", NULL, NULL, &end.broker));
-	require(!ops->create(end.broker, &object, NULL, NULL, &object.pd));
-	object.kind = SHUNT_OBJECT_CQ;
-	require(!ops->create(end.broker, &object, NULL, BLOB(cq), &object.send_cq));
-	object.recv_cq = object.send_cq;
-	object.kind = SHUNT_OBJECT_QP;
-	require(!ops->create(end.broker, &object, BLOB(in), BLOB(end.layout), &end.qp));
-	end.parents = object;
-	end.cq = map(&end, cq.queue);
-	end.queue = map(&end, end.layout.queue);
-	return end;
-}
-
-static void end_close(struct end *end)
-{
-	ops->unmap(end->broker, end->cq, PAGE);
-	ops->unmap(end->broker, end->queue, PAGE);
-	ops->close(end->broker);
-}
-
-static int name(struct end *end, struct shunt_loop_address address)
-{
-	return ops->ci_data_in(end->broker, end->qp, BLOB(address));
-}
-
-static void link_ends(struct end *a, struct end *b)
-{
-	*a = end_open();
-	*b = end_open();
-	require(!name(a, b->layout.address) && !name(b, a->layout.address));
-}
-
-static struct end link_over(int socket)
-{
-	struct end end = end_open();
-	struct shunt_loop_address peer;
-
-	require(tell(socket, &end.layout.address, sizeof(peer)) &&
-		hear(socket, &peer, sizeof(peer)));
-	require(!name(&end, peer) && meet(socket));
-	return end;
-}
-
-static int try_register(struct end *end, void *bytes, uint64_t length, uint32_t rights,
-			struct region *region)
-{
-	struct shunt_broker_object object = { .kind = SHUNT_OBJECT_MR, .pd = end->parents.pd };
-	struct shunt_loop_mr_in in = { (uintptr_t)bytes, length, rights, 0 };
-
-	region->bytes = bytes;
-	return ops->create(end->broker, &object, BLOB(in), BLOB(region->key), &region->handle);
-}
-
-static struct region registered(struct end *end, void *bytes, uint64_t length, uint32_t rights)
-{
-	struct region region = { 0 };
-
-	require(!try_register(end, bytes, length, rights, &region));
-	return region;
-}
-
-static int execute(struct end *end)
-{
-	require(!ops->doorbell(end->broker, end->qp, SHUNT_LOOP_EXECUTE));
-	return end->cq->status;
-}
-
-static int transfer(struct end *end, uint16_t opcode, void *local, uint64_t length,
-		    struct region region, int64_t offset)
-{
-	end->queue->request =
-		(struct shunt_loop_request){ .opcode = opcode,
-					     .nr_pieces = 1,
-					     .remote = (uintptr_t)region.bytes + offset,
-					     .key = region.key,
-					     .operand = 1 };
-	end->queue->pieces[0] = (struct shunt_loop_piece){ (uintptr_t)local, length };
-	return execute(end);
-}
 
 static bool take_mark(struct end *end)
 {
@@ -152,16 +33,16 @@ static void test_linking_takes_both_ends_consent(void **state)
 	struct shunt_loop_address near_miss = a.layout.address;
 
 	near_miss.words[1] ^= 1;
-	assert_result(name(&uninvited, near_miss), -ECONNREFUSED);
-	assert_ok(name(&uninvited, a.layout.address));
+	assert_result(end_name(&uninvited, near_miss), -ECONNREFUSED);
+	assert_ok(end_name(&uninvited, a.layout.address));
 	assert_result(transfer(&uninvited, SHUNT_LOOP_READ, page, 1, region, 0), -ECONNRESET);
 	assert_ok(ops->doorbell(uninvited.broker, uninvited.qp, SHUNT_LOOP_WAKE_PEER));
 	assert_false(take_mark(&a));
 
-	assert_ok(name(&a, b.layout.address));
+	assert_ok(end_name(&a, b.layout.address));
 	assert_int_equal(a.queue->state, SHUNT_LOOP_QP_ALIVE);
-	assert_result(name(&a, uninvited.layout.address), -EISCONN);
-	assert_ok(name(&b, a.layout.address));
+	assert_result(end_name(&a, uninvited.layout.address), -EISCONN);
+	assert_ok(end_name(&b, a.layout.address));
 	assert_true(a.queue->state == LINKED && b.queue->state == LINKED);
 	assert_true(take_mark(&a) && take_mark(&b) && take_mark(&uninvited));
 
@@ -180,7 +61,7 @@ static void test_a_ring_outlives_its_writer(void **state)
 
 	link_ends(&a, &b);
 	assert_true(take_mark(&b));
-	ring = map(&a, a.layout.send_ring);
+	ring = end_map(&a, a.layout.send_ring);
 	pattern_fill(ring, SHUNT_LOOP_RING_BYTES, 1);
 	munmap(ring, SHUNT_LOOP_RING_BYTES);
 	end_close(&a);
@@ -188,7 +69,7 @@ static void test_a_ring_outlives_its_writer(void **state)
 	assert_true(take_mark(&b));
 	assert_int_equal(b.queue->state, LINKED | SHUNT_LOOP_QP_ABANDONED);
 	assert_ok(ops->ci_data_out(b.broker, b.qp, BLOB(b.layout)));
-	ring = map(&b, b.layout.receive_ring);
+	ring = end_map(&b, b.layout.receive_ring);
 	assert_true(pattern_matches(ring, SHUNT_LOOP_RING_BYTES, 1));
 	munmap(ring, SHUNT_LOOP_RING_BYTES);
 	end_close(&b);
@@ -254,13 +135,13 @@ static void test_malformed_requests_change_nothing(void **state)
 	assert_result(transfer(&a, 99, local, PAGE, region, 0), -EINVAL);
 	a.queue->request.opcode = SHUNT_LOOP_WRITE;
 	a.queue->request.nr_pieces = SHUNT_LOOP_MAX_PIECES + 1;
-	assert_result(execute(&a), -EINVAL);
+	assert_result(end_execute(&a), -EINVAL);
 	/* The first piece fits, but the whole does not. */
 	a.queue->request.nr_pieces = 2;
 	a.queue->pieces[1] = (struct shunt_loop_piece){ (uintptr_t)local, 1 };
-	assert_result(execute(&a), -EACCES);
+	assert_result(end_execute(&a), -EACCES);
 	a.queue->pieces[1].length = -PAGE;
-	assert_result(execute(&a), -EACCES);
+	assert_result(end_execute(&a), -EACCES);
 
 	assert_ok(mprotect(local + PAGE, PAGE, PROT_NONE));
 	assert_result(transfer(&a, SHUNT_LOOP_WRITE, local + PAGE, 8, region, 0), -EFAULT);
@@ -321,7 +202,7 @@ static void pin_under_limit(int socket, void *arg)
 	require(file_number("/proc/self/status", "VmPin:") == 48);
 	require(try_register(&end, pages + 1, 4 * PAGE, ALL_RIGHTS, &second) == -ENOMEM);
 	require(strstr(shunt_last_error(),
-		       "is 65536 bytes, 49152 in use by this user, 20480 asked"));
+		       "is 64 KiB, 48 KiB are in use by this user, and 20 KiB more"));
 	require(!ops->destroy(end.broker, first.handle));
 	registered(&end, pages, 16 * PAGE, ALL_RIGHTS);
 	require(meet(socket) && meet(socket));
@@ -377,26 +258,12 @@ static void *write_two_pages(void *arg)
 	return NULL;
 }
 
-/* A fault on the page lasts until the descriptor is closed. */
-static int hold_faults(uint8_t *page)
-{
-	struct uffdio_register range = { .range = { (uintptr_t)page, PAGE },
-					 .mode = UFFDIO_REGISTER_MODE_MISSING };
-	struct uffdio_api api = { .api = UFFD_API };
-	int fd = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
-
-	assert_ok(madvise(page, PAGE, MADV_DONTNEED));
-	assert_ok(ioctl(fd, UFFDIO_API, &api));
-	assert_ok(ioctl(fd, UFFDIO_REGISTER, &range));
-	return fd;
-}
-
 static void test_a_faulting_peer_cannot_stall_deregistration(void **state)
 {
 	uint8_t *target = pages_filled(2 * PAGE, 1);
 	struct end a, b;
 	struct slow_write write = { .end = &a, .local = pages_filled(2 * PAGE, 2) };
-	int faults = hold_faults(write.local + PAGE);
+	int faults = hold_faults(write.local + PAGE, PAGE);
 	pthread_t thread;
 
 	link_ends(&a, &b);

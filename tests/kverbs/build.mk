@@ -19,7 +19,9 @@ KVERBS_SUITES = kverbs_tools kverbs_conformance kverbs_transport
 guest_part_kverbs_tools = $(call kverbs_as_root,$(rxe_TESTS) \
 	SHUNT_PLUGINS=ibverbs $(O)/tests/kverbs-calls)
 guest_part_kverbs_conformance = SHUNT_RDMA=timeout=15 $(call kverbs_as_user,$(CONFORMANCE))
-guest_part_kverbs_transport = $(call kverbs_as_user,$(ON_RXE:%=$(O)/tests/transport-%))
+# Pins count for each user, so the program that lowers its limit runs alone.
+guest_part_kverbs_transport = $(call kverbs_as_user,$(O)/tests/transport-memlock) && \
+	$(call kverbs_as_user,$(filter-out %-memlock,$(ON_RXE:%=$(O)/tests/transport-%)))
 
 VM_CHECKS += check-without-kverbs \
 	$(if $(SHUNT_TEST_LONG),$(KERNELS:%=check-kverbs-%) check-kverbs-twins)

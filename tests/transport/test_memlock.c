@@ -215,7 +215,7 @@ static void put_past_the_limit_arrives_and_is_not_silent(void **state)
 
 static void register_up_to_the_limit(int socket, void *arg)
 {
-	static char pool[USUAL_LIMIT + TEST_MIB];
+	static _Alignas(4096) char pool[USUAL_LIMIT + TEST_MIB];
 	bool keeps = device_reads() && device_has_cap(SHUNT_CAP_PINS);
 	struct shunt_registration *registration;
 	char *kept[4];

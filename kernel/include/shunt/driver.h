@@ -17,6 +17,7 @@
 #include <linux/bits.h>
 #include <linux/compiler.h>
 #include <linux/types.h>
+#include <linux/uidgid.h>
 #include <shunt/abi/broker.h>
 
 #define SHUNT_DRIVER_API 1
@@ -35,6 +36,7 @@ struct shunt_object {
 	struct shunt_object *send_cq; /* QP */
 	struct shunt_object *recv_cq; /* QP */
 	struct shunt_object *srq; /* QP, or NULL */
+	kuid_t user; /* whose limits it counts against */
 };
 
 /* A kernel copy of a blob, valid during the call. Its contents are untrusted. */
@@ -112,10 +114,20 @@ int shunt_map_dma(struct shunt_object *obj, struct device *dev, size_t size, u32
 int shunt_map_mmio(struct shunt_object *obj, phys_addr_t start, size_t size, u32 flags,
 		   u64 *offset);
 
-/*
- * Pins the caller's pages under a range, against the user's RLIMIT_MEMLOCK. A driver whose
- * subsystem pins and charges by itself does that in create instead.
- */
+/* Pins the caller's pages under a range, against the user's RLIMIT_MEMLOCK. */
 int shunt_pin(struct shunt_object *obj, u64 addr, u64 length, bool writable, struct page ***pages);
+
+enum shunt_charge {
+	SHUNT_CHARGE_QUEUE_BYTES,
+	SHUNT_CHARGE_PINNED_BYTES,
+	SHUNT_CHARGES
+};
+
+/*
+ * Counts against the user's limits what the object holds besides its mappings and pins, such as
+ * pages that the driver's own subsystem pins. It replaces the last such count, and ends with the
+ * object. Lowering it cannot fail.
+ */
+int shunt_charge(struct shunt_object *obj, enum shunt_charge what, u64 bytes);
 
 #endif

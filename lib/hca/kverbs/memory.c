@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Protection domains, and registering host memory. */
+#include <string.h>
+
 #include "hca/kverbs/kverbs.h"
 
 _Static_assert(SHUNT_ACCESS_LOCAL_WRITE == SHUNT_KVERBS_LOCAL_WRITE &&
@@ -48,6 +50,9 @@ static int pin(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr *attr, st
 	int error = services->broker->create(mr->broker, &object, BLOB(in), BLOB(out), &mr->handle);
 
 	mr->keys = (struct shunt_hca_mr){ out.lkey, out.rkey };
+	/* The broker counts all of the user's processes, so only it knows how much is in use. */
+	if (error == -ENOMEM && strstr(services->last_error(), "RLIMIT_MEMLOCK"))
+		return error;
 	/* These come from the RDMA core, which gives no reason. */
 	if (error == -EFAULT || error == -ENOMEM || error == -EPERM)
 		return nic_fail_host_registration(error, attr);
