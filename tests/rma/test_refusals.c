@@ -3,7 +3,11 @@
 #include <sys/mman.h>
 
 #include "rma/fixture.h"
+
+/* The library has a fail() of its own. */
+#undef fail
 #include "transport/rma/key.h"
+#include "transport/rma/remote.h"
 #include "util/siphash.h"
 
 #define WORD sizeof(uint64_t)
@@ -286,6 +290,31 @@ static void bad_arguments_are_named(void **state)
 	link_down(&link);
 }
 
+/* A close shuts the gates of mapped windows first, and may say goodbye much later. */
+static void a_closing_peer_is_not_taken_for_a_destroyed_window(void **state)
+{
+	struct pair *pair = *state;
+	struct link_up link = link_up(pair, 64, true, 0);
+	struct gate *gate;
+
+	assert_ok(pair_put(&link, 0, "", 1));
+	gate = link.remote->gate;
+	if (gate) {
+		/* As if another access had stopped half-way. */
+		gate->uses++;
+		assert_result(shunt_peer_close(pair->b.peer, 0), -EBUSY);
+		gate->uses--;
+	} else {
+		assert_ok(shunt_peer_close(pair->b.peer, TEST_TIMEOUT_MS));
+		pair_await_change(pair, pair->a.peer, 0);
+	}
+	for (int i = 0; i < 2; i++) {
+		assert_result(pair_put(&link, 0, "", 1), -ENOTCONN);
+		assert_error_names("the connection");
+	}
+	link_down(&link);
+}
+
 static void a_remote_outlives_its_peer(void **state)
 {
 	struct link_up link = link_up(*state, WORD, test_is_shared(), 0);
@@ -322,6 +351,7 @@ int main(int argc, char **argv)
 		pair_test(a_damaged_key_does_not_open),
 		on_both_memories(a_forged_key_is_refused),
 		on_both_memories(bad_arguments_are_named),
+		pair_test(a_closing_peer_is_not_taken_for_a_destroyed_window),
 		on_both_memories(a_remote_outlives_its_peer),
 	};
 

@@ -177,10 +177,13 @@ static int post(struct rma_flow *flow, struct part *part, struct rma_op *op, uin
 	return 0;
 }
 
-static int fail_for_want_of_a_rail(void)
+static int fail_as_device(const struct rma_flow *flow, int status)
 {
-	return fail(-EHOSTUNREACH,
-		    "the rails of all the devices that the window's key names have failed");
+	if (status == -EXDEV)
+		return fail(-EHOSTUNREACH,
+			    "the rails of all the devices that the window's key names have failed");
+	return fail(status, "RDMA over %s has failed: %s", peer_device(flow->peer)->info->name,
+		    error_describe(status));
 }
 
 /* 0 if the window's key may be used now. */
@@ -191,10 +194,10 @@ static int prove(struct shunt_remote *remote)
 
 	if (remote->proved_at && clock_coarse_ns() - remote->proved_at < PROOF_LIFE_NS)
 		return 0;
-	if (remote->proof_had_no_rail) {
-		remote->proof_had_no_rail = false;
-		return fail_for_want_of_a_rail();
-	}
+	error = remote->proof_error;
+	remote->proof_error = 0;
+	if (error)
+		return fail_as_device(remote->flow, error);
 	part = remote->is_proving ? NULL : next_part(remote, SHUNT_COPY_READ, 0, true);
 	if (!part)
 		return -EAGAIN;
@@ -298,8 +301,8 @@ static void end_proof(const struct part *part)
 
 	if (!part->access.status && *(uint64_t *)part->bounce == remote->key.token)
 		remote->proved_at = clock_coarse_ns();
-	else if (part->access.status == -EXDEV)
-		remote->proof_had_no_rail = true;
+	else if (part->access.status == -EXDEV || part->access.status == -EIO)
+		remote->proof_error = part->access.status;
 	else
 		remote->error = -ESTALE;
 	remote->is_proving = false;
@@ -312,11 +315,8 @@ static bool end_part(const struct part *part)
 	struct rma_op *op = part->op;
 	int error = part->access.status;
 
-	if (error == -EXDEV)
-		error = fail_for_want_of_a_rail();
-	else if (error)
-		error_set(error, "RDMA over %s has failed: %s",
-			  peer_device(op->flow->peer)->info->name, error_describe(error));
+	if (error)
+		error = fail_as_device(op->flow, error);
 	else if (part->destination && !op->result)
 		error = sink_write(op, part->destination, part->bounce, part->access.length);
 	else if (op->kind == RMA_GET && op->queue && op->nr_parts == 1 &&

@@ -17,8 +17,11 @@
 
 #include "util/compiler.h"
 
+/* The window may live on, but its owner is closing the connection, and has yet to say so. */
+#define GATE_CLOSING UINT64_MAX
+
 struct gate {
-	/* The key's while it is open, and else 0. Only the owner writes it. */
+	/* The key's while it is open, and else 0 or GATE_CLOSING. Only the owner writes it. */
 	uint64_t token;
 	/* Only the peer writes it. */
 	uint64_t uses;

@@ -183,13 +183,18 @@ void offers_send(struct shunt_peer *peer, uint32_t new_slot)
 		offer->next_slot++;
 }
 
-bool offer_withdraw(struct rma_flow *flow, uint32_t slot)
+static bool shut_gate(struct rma_flow *flow, uint32_t slot, uint64_t token)
 {
 	struct offered *offered = find_offered(flow, slot);
 
 	if (offered)
-		WRITE_ONCE(offered->gate->token, 0);
+		WRITE_ONCE(offered->gate->token, token);
 	return offered;
+}
+
+bool offer_withdraw(struct rma_flow *flow, uint32_t slot)
+{
+	return shut_gate(flow, slot, 0);
 }
 
 bool offer_is_in_use(const struct rma_flow *flow, uint32_t slot)
@@ -220,7 +225,7 @@ bool offers_stop(struct rma_flow *flow)
 	if (!flow->offer->is_stopped) {
 		flow->offer->is_stopped = true;
 		for (uint32_t slot = 0; slot < nr_slots; slot++)
-			offer_withdraw(flow, slot);
+			shut_gate(flow, slot, GATE_CLOSING);
 		gates_fence();
 	}
 	for (uint32_t slot = 0; slot < nr_slots; slot++)

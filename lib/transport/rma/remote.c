@@ -67,14 +67,17 @@ int remote_report(const struct shunt_remote *remote)
 {
 	if (remote->error == -ESTALE)
 		return fail(-ESTALE, "the window has been destroyed, or the key never was its own");
+	if (remote->error == -ENOTCONN && !remote->why)
+		return fail(-ENOTCONN, "the peer is closing the connection");
 	return fail(remote->error, "%s", remote->why ?: error_describe(remote->error));
 }
 
 int remote_mark_stale(struct shunt_remote *remote)
 {
+	bool is_closing = remote->gate && READ_ONCE(remote->gate->token) == GATE_CLOSING;
 	struct shunt_peer *peer = remote->flow->peer;
 
-	remote->error = -ESTALE;
+	remote->error = is_closing ? -ENOTCONN : -ESTALE;
 	remote_unmap(remote, true);
 	/* A peer that closes takes its windows back. */
 	connect_read_link(peer);

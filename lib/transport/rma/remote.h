@@ -65,9 +65,8 @@ struct shunt_remote {
 	/* When a read last found its token in place; see expose.c. */
 	uint64_t proved_at;
 	bool is_proving;
-	/* The last such read found no rail for the key, which fails the operation that awaits it.
-	 */
-	bool proof_had_no_rail;
+	/* The rails have failed the last such read, and so the operation that awaits it. */
+	int32_t proof_error;
 	/* What stands for all its devices' keys on a bond; made on first use. */
 	struct bond_keys *bond_keys;
 	/* On flow->remotes until the peer is closed, and on the worker's list to the end. */
