@@ -34,29 +34,30 @@ guest_script = failed=0; $(foreach part,$(call parts_for,$(1),$(2)), \
 VM_CHECKS += $(KERNELS:%=check-vm-%) $(KERNELS:%=check-rxe-%) check-vm-runner
 
 .PHONY: check-vm check-vm-runner guest-programs test-drivers vm-prefix \
-	$(foreach target,check-vm check-rxe drivers guest-drivers,$(target)-6.1 $(target)-6.12)
+	$(foreach target,check-vm check-rxe drivers guest-drivers,$(target)-6.1 $(target)-6.12 \
+	$(target)-debug)
 
 check-vm:
 	+@$(SIDE_BY_SIDE) $(VM_CHECKS)
 
-check-vm-6.1 check-vm-6.12: check-vm-%: guest-drivers-%
+check-vm-6.1 check-vm-6.12 check-vm-debug: check-vm-%: guest-drivers-%
 	@O=$(O) tests/vm/run --kernel $* --timeout $(VM_LIMIT) -- \
 		'$(call guest_script,$*,$(GUEST_ORDER))'
 
 # Another boot runs those in RXE_PARTS. The full counts would take it hours.
-check-rxe-6.1 check-rxe-6.12: check-rxe-%: guest-programs modules-%
+check-rxe-6.1 check-rxe-6.12 check-rxe-debug: check-rxe-%: guest-programs modules-%
 	@O=$(O) SHUNT_TEST_USUAL_COUNTS=1 tests/vm/run --kernel $* --timeout $(VM_LIMIT) \
 		--one-cpu -- '$(call guest_script,$*,$(RXE_PARTS))'
 
 check-vm-runner: drivers-$(lastword $(KERNELS))
 	@O=$(O) tests/vm/selftest $(lastword $(KERNELS))
 
-guest-drivers-6.1 guest-drivers-6.12: guest-drivers-%: guest-programs drivers-%
+guest-drivers-6.1 guest-drivers-6.12 guest-drivers-debug: guest-drivers-%: guest-programs drivers-%
 
 guest-programs: $(TOOLS) $(verbs_TESTS) $(transport_TESTS) $(guest_TESTS)
 	@:
 
-drivers-6.1 drivers-6.12: drivers-%: modules-% vm-prefix
+drivers-6.1 drivers-6.12 drivers-debug: drivers-%: modules-% vm-prefix
 	+@$(call for_kernel,$*,test-drivers)
 
 vm-prefix: $(LIBSHUNT) $(PLUGINS) $(TOOLS)
@@ -69,3 +70,5 @@ test-drivers:
 	@env -u O -u CFLAGS MAKEFLAGS= $(MAKE) -s -C $(MODULE_DIR)/edu PREFIX=$(VM_PREFIX) KDIR=$(KDIR) \
 		SHUNT_SYMVERS=$(MODULE_DIR)/Module.symvers CONFIG_DEBUG_INFO_BTF_MODULES= \
 		$(KBUILD_FLAGS)
+
+include tests/vm/debug.mk
