@@ -44,6 +44,7 @@ static void a_malformed_frame_ends_the_qp_after_the_messages_before_it(void **st
 	static const struct tcp_frame frames[] = {
 		{ 0, 0, 0 },
 		{ 8, TCP_FRAME_TAIL + 1, 0 },
+		{ 0, TCP_FRAME_TAIL, 0 },
 		{ UINT32_MAX, TCP_FRAME_TAIL, 0 },
 		{ TCP_MAX_MESSAGE + 1, TCP_FRAME_MESSAGE, 0 },
 		{ UINT32_MAX, TCP_FRAME_MESSAGE, 0 },

@@ -151,7 +151,8 @@ static bool is_sound(struct tcp_qp *qp, const struct tcp_frame *frame)
 	case TCP_FRAME_REFUSAL:
 		return rx->nr_reads && !frame->length;
 	case TCP_FRAME_TAIL:
-		return frame->length <= INT32_MAX;
+		/* A stream of empty ones would keep peek from ever returning. */
+		return frame->length && frame->length <= INT32_MAX;
 	default:
 		return false;
 	}
