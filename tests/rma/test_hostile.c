@@ -5,7 +5,7 @@
 /* The library has a fail() of its own. */
 #undef fail
 #include "transport/messages.h"
-#include "transport/rma/key.h"
+#include "transport/rma/window.h"
 
 #define WINDOW_BYTES 4096
 #define NR_GETS 3
@@ -46,6 +46,27 @@ static void a_peer_that_asks_and_never_reads_is_cut_off(void **state)
 	assert_error_names("too many one-sided operations");
 	assert_ok(shunt_window_destroy(target.window, 0));
 	target_free(&pair->b, &target);
+}
+
+static void a_window_that_is_offered_askew_is_not_mapped(void **state)
+{
+	struct link_up link;
+	struct pair pair;
+	uint64_t old;
+
+	end_open(&pair.a, NULL);
+	end_open(&pair.b, NULL);
+	link = (struct link_up){ &pair, target_open(&pair.b, WINDOW_BYTES, true, 0), NULL };
+	link.target.window->address++;
+	pair_connect(&pair);
+	pair_settle(&pair);
+	link.target.window->address--;
+	link.remote = remote_of(&pair.a, &link.target.key);
+	assert_int_not_equal(remote_info(link.remote).protocol, SHUNT_PROTOCOL_MAPPED);
+	assert_ok(pair_atomic(&link, 8, SHUNT_ATOMIC_SWAP, 7, 0, &old));
+	assert_int_equal(*target_word(&link.target, 8), 7);
+	link_down(&link);
+	pair_close(&pair);
 }
 
 static uint64_t likely_number(uint64_t *seed)
@@ -117,6 +138,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		pair_test(a_peer_that_asks_and_never_reads_is_cut_off),
+		cmocka_unit_test(a_window_that_is_offered_askew_is_not_mapped),
 		cmocka_unit_test(random_messages_stay_within_windows_and_buffers),
 	};
 

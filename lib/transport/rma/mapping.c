@@ -128,6 +128,9 @@ static int map_extent(struct shunt_remote *remote, const struct memory_place *us
 	piece = grant->pieces[view->nr_extents];
 	extent->start = view->nr_extents ? extent[-1].end : 0;
 	extent->end = extent->start + piece.length;
+	/* Words are checked by their addresses in the key, and a misaligned atomic can be fatal. */
+	if ((remote->key.address + extent->start - piece.offset) % sizeof(uint64_t))
+		return fail(-EPROTO, "the window is offered at another alignment than its key has");
 	error = import_get(remote->flow->peer, piece, user, &extent->import, &extent->base);
 	view->nr_extents += !error;
 	return error;
