@@ -100,11 +100,18 @@ static void *find_copy(const struct table *copies, const void *pointer)
 	return bsearch(&address, copies->items, copies->count, copies->item_size, by_address);
 }
 
-/* The text may reach a terminal. `to` is zeroed. */
+/* The text may reach a terminal. */
 static void copy_tame_text(char *to, const char *from, size_t size)
 {
+	memset(to, 0, size);
 	for (size_t i = 0; i + 1 < size && from[i]; i++)
 		to[i] = from[i] >= ' ' && from[i] <= '~' ? from[i] : '?';
+}
+
+/* The compiler takes a bool to be 0 or 1, and a copy may hold any byte. */
+static void tame_bool(bool *copy)
+{
+	*copy = *(const uint8_t *)copy;
 }
 
 static uint64_t age_of(const struct reading *reading, uint64_t then)
@@ -171,6 +178,8 @@ static void read_workers(struct reading *reading)
 	       (copy = add_item(reading, &reading->workers))) {
 		copy->address = at.address;
 		memcpy(&copy->worker, at.content, sizeof(copy->worker));
+		tame_bool(&copy->worker.facts.has_thread);
+		tame_bool(&copy->worker.arena.is_partly_hidden);
 		if (!copy->worker.facts.number)
 			reading->workers.count--;
 	}
@@ -250,6 +259,7 @@ static void read_peers(struct reading *reading)
 
 		copy->address = at.address;
 		memcpy(&copy->peer, at.content, sizeof(copy->peer));
+		tame_bool(&copy->peer.link.is_tcp);
 		owner = find_copy(&reading->workers, copy->peer.worker);
 		if (owner && copy->peer.facts.number && copy->peer.phase != PEER_CLOSED)
 			copy->peer.worker = &owner->worker;
@@ -370,6 +380,8 @@ static void read_request(struct reading *reading, const struct shunt_request *th
 	if (READ_ONCE(theirs->state) == REQUEST_FREE)
 		return;
 	memcpy(&request, theirs, sizeof(request));
+	tame_bool(&request.is_awaited);
+	tame_bool(&request.transfer.withdrawn);
 	owner = find_copy(&reading->workers, request.worker);
 	if (!owner || request.state == REQUEST_FREE || request.observed_as >= NR_OP_KINDS)
 		return;

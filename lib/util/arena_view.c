@@ -168,7 +168,8 @@ static bool next_in_segment(const struct viewed_segment *segment, struct arena_c
 			(const void *)((const char *)segment->header + cursor->offset);
 		uint64_t start = cursor->offset + sizeof(*block), length = READ_ONCE(block->bytes);
 
-		if (!range_within(start, length, used))
+		/* No block is empty. Walking a hole would have us allocate its pages. */
+		if (!length || !range_within(start, length, used))
 			break;
 		cursor->offset = start + align_up(length, CACHE_LINE);
 		if (block->kind == kind && length == bytes) {
