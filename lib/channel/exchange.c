@@ -4,9 +4,11 @@
 #include <stdlib.h>
 
 #include "channel/hub.h"
+#include "transport/connect.h"
 
 /* Those of gathers count from 1. */
 #define TAG_SWAP 0
+#define MAX_ERRNO 4095
 
 struct memory_offer {
 	struct region_range range;
@@ -19,18 +21,24 @@ static int left_until(uint64_t deadline)
 }
 
 /* The buffer is the caller's again on return, whatever the result. */
-static int finish(struct shunt_hub *hub, struct shunt_request *request, int rank, int error,
-		  uint64_t deadline)
+static int finish(struct shunt_hub *hub, struct shunt_request *request, int rank, size_t length,
+		  int error, uint64_t deadline)
 {
+	struct shunt_status status = {};
 	char why[ERROR_TEXT_BYTES];
 
-	if (!error) {
-		error = shunt_wait(&request, left_until(deadline), NULL);
+	if (!error && request) {
+		error = shunt_wait(&request, left_until(deadline), &status);
 		if (error == -ETIMEDOUT)
 			error_set(error, "rank %d has not made the same collective call in time",
 				  rank);
 		else if (error)
 			error_set(error, "rank %d: %s", rank, shunt_last_error());
+		else if (status.length != length)
+			error = fail(
+				-EPROTO,
+				"rank %d has made another collective call, of %llu bytes and not %zu",
+				rank, (unsigned long long)status.length, length);
 	}
 	if (!request)
 		return error;
@@ -59,8 +67,8 @@ static int send_and_receive(struct shunt_hub *hub, struct leg out, struct leg in
 		return error;
 	error = shunt_tag_recv(hub->setup, from, in.bytes, length, tag, SHUNT_TAG_EXACT, &attr, &receiving) ?:
 			shunt_tag_send(to, out.bytes, length, tag, &attr, &sending);
-	error = finish(hub, receiving, in.rank, error, deadline);
-	return finish(hub, sending, out.rank, error, deadline);
+	error = finish(hub, receiving, in.rank, length, error, deadline);
+	return finish(hub, sending, out.rank, length, error, deadline);
 }
 
 int exchange_swap(struct shunt_hub *hub, int rank, const void *ours, void *theirs, size_t length,
@@ -93,6 +101,11 @@ int exchange_gather(struct shunt_hub *hub, const void *own, void *all, size_t le
 	return error;
 }
 
+static bool is_errno(int32_t error)
+{
+	return error < 0 && error >= -MAX_ERRNO;
+}
+
 int exchange_agree(struct shunt_hub *hub, int error, const char *what, uint64_t deadline)
 {
 	int32_t own = error, *all = calloc(hub->size, sizeof(*all));
@@ -105,7 +118,7 @@ int exchange_agree(struct shunt_hub *hub, int error, const char *what, uint64_t 
 	for (int rank = 0; !result && rank < hub->size; rank++)
 		if (all[rank])
 			result = fail(-EREMOTEIO, "rank %d could not %s: %s", rank, what,
-				      error_describe(all[rank]));
+				      error_describe(is_errno(all[rank]) ? all[rank] : -EPROTO));
 	free(all);
 	return error ? fail(error, "%s", why) : result;
 }
@@ -149,13 +162,14 @@ int exchange_map(struct shunt_hub *hub, int rank, void *ours, size_t length, con
 	if (error)
 		return error;
 	if (!theirs.range.id)
-		error_set(0, "%.199s", theirs.why_not);
+		error_set(0, "%s", tame_text(theirs.why_not, sizeof(theirs.why_not)));
 	else if (!import_get(peer, theirs.range, &hub->gpu, &swapped->import, &swapped->theirs))
 		verdict.range = theirs.range;
 	snprintf(verdict.why_not, sizeof(verdict.why_not), "%.199s", shunt_last_error());
 	error = exchange_swap(hub, rank, &verdict, &their_verdict, sizeof(verdict), deadline);
 	if (error)
 		return error;
+	tame_text(their_verdict.why_not, sizeof(their_verdict.why_not));
 	swapped->is_ours_mapped = their_verdict.range.id;
 	swapped->their_length = verdict.range.length;
 	if (!swapped->theirs || !swapped->is_ours_mapped)

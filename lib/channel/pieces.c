@@ -131,6 +131,10 @@ static bool listen_for_piece(struct shunt_transfer *transfer)
 		result = run_test(&piece->announcing, &length);
 	if (result == -EINPROGRESS)
 		return false;
+	/* Empty pieces would never add up to the whole. */
+	if (!result &&
+	    (length != sizeof(piece->header) || (!piece->header.length && piece->header.total)))
+		result = fail(-EPROTO, "a piece is badly announced");
 	run->next_piece = NULL;
 	note_result(transfer, result);
 	if (result)
@@ -167,6 +171,9 @@ static bool finish_piece(struct shunt_transfer *transfer, struct piece *piece)
 	result = run_test(&piece->moving, &length);
 	if (result == -EINPROGRESS)
 		return false;
+	if (!result && !transfer_is(transfer, SHUNT_DEV_SEND) && !run->is_mismatched &&
+	    length != piece->header.length)
+		result = fail(-EPROTO, "a piece is shorter than was announced");
 	if (result != -EMSGSIZE || !run->is_mismatched)
 		note_result(transfer, result);
 	if (!transfer_is(transfer, SHUNT_DEV_SEND) && !run->error && !run->is_mismatched)

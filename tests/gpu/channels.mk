@@ -3,7 +3,7 @@
 
 TEAM_OBJECTS := $(GPU_SUPPORT) $(call objects,tests/gpu/team.c)
 HOST_CHANNEL_TESTS := $(O)/tests/gpu-channel $(O)/tests/gpu-channel_limits
-CHANNEL_TESTS := $(HOST_CHANNEL_TESTS) $(O)/tests/gpu-device $(O)/tests/gpu-release
+CHANNEL_TESTS := $(HOST_CHANNEL_TESTS) $(patsubst %,$(O)/tests/gpu-%,bad_ranks device release)
 # In the order of running: the last ends with a test that kills a process.
 CUDA_CHANNEL_TESTS := $(if $(HAVE_NVCC),$(patsubst %,$(O)/tests/cuda-%,device stalls release))
 REAL_CHANNEL_TESTS := $(if $(HAVE_NVCC),$(HOST_CHANNEL_TESTS) $(CUDA_CHANNEL_TESTS))
@@ -27,6 +27,8 @@ $(CUDA_CHANNEL_TESTS): $(O)/tests/cuda-%: $(O)/obj/tests/gpu/test_%.cuda.o $(TEA
 
 GPU_ON_CONNECTX += $(if $(BUILDS_MLX5),$(O)/tests/gpu-channel)
 REAL_GPU_ON_CONNECTX := $(if $(BUILDS_MLX5),$(filter %-device,$(CUDA_CHANNEL_TESTS)))
+
+$(O)/tests/gpu-bad_ranks: $(call objects,tests/gpu/forger.c)
 
 TESTS += $(CHANNEL_TESTS)
 tests: $(CHANNEL_TESTS)
