@@ -10,6 +10,7 @@
 #include "runtime.h"
 
 #define MAX_OPERATIONS (1 << 20)
+#define MAX_ERRNO 4095
 
 /* The table doubles whenever its length is a power of two. */
 static int add_operation(void)
@@ -115,10 +116,15 @@ static void take_reply(const struct reply *reply, const struct shunt_am *message
 
 void on_reply(void *arg, const struct shunt_am *message)
 {
-	if (message->header_length != sizeof(struct reply))
+	struct reply reply;
+
+	if (message->header_length != sizeof(reply))
 		return;
+	reply = *(const struct reply *)message->header;
+	if (reply.result < -MAX_ERRNO || reply.result == -EINPROGRESS)
+		reply.result = -EPROTO;
 	pthread_mutex_lock(&runtime->lock);
-	take_reply(message->header, message);
+	take_reply(&reply, message);
 	pthread_mutex_unlock(&runtime->lock);
 }
 
