@@ -7,21 +7,36 @@
 #include "topo/tree.h"
 
 #define MAX_FILE_BYTES (16 * MIB)
+#define FIRST_READ_BYTES (MAX_FILE_BYTES / 1024)
 
-/* Pages that are not read into cost nothing. A pipe does not tell its size beforehand. */
-static int read_bytes(const char *path, char *bytes, size_t *length)
+/* With room for a NUL. A pipe does not tell its size beforehand. */
+static int read_all(FILE *file, char **bytes, size_t *length)
+{
+	for (size_t room = FIRST_READ_BYTES;; room *= 4) {
+		char *grown = realloc(*bytes, room + 1);
+
+		if (!grown)
+			return fail(-ENOMEM, "there is no memory to read it");
+		*bytes = grown;
+		*length += fread(grown + *length, 1, room + 1 - *length, file);
+		if (ferror(file))
+			return fail_errno("it cannot be read");
+		if (*length <= room)
+			return 0;
+		if (room == MAX_FILE_BYTES)
+			return fail(-EFBIG, "it is larger than the limit of %llu MiB",
+				    MAX_FILE_BYTES / MIB);
+	}
+}
+
+static int read_bytes(const char *path, char **bytes, size_t *length)
 {
 	FILE *file = fopen(path, "re");
-	int error = 0;
+	int error;
 
 	if (!file)
 		return fail_errno("it cannot be opened");
-	*length = fread(bytes, 1, MAX_FILE_BYTES + 1, file);
-	if (ferror(file))
-		error = fail_errno("it cannot be read");
-	else if (*length > MAX_FILE_BYTES)
-		error = fail(-EFBIG, "it is larger than the limit of %llu MiB",
-			     MAX_FILE_BYTES / MIB);
+	error = read_all(file, bytes, length);
 	fclose(file);
 	return error;
 }
@@ -49,13 +64,10 @@ static int convert_utf16(char **text, size_t *length)
 
 int file_read_text(const char *path, char **result)
 {
-	char *text = malloc(MAX_FILE_BYTES + 1);
+	char *text = NULL;
 	size_t length = 0;
-	int error;
+	int error = read_bytes(path, &text, &length);
 
-	if (!text)
-		return fail(-ENOMEM, "there is no memory to read it");
-	error = read_bytes(path, text, &length);
 	if (!error && length >= 2 && (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2)))
 		error = convert_utf16(&text, &length);
 	if (!error && memchr(text, 0, length))
