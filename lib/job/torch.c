@@ -249,7 +249,7 @@ static int read_notice(struct meeting *meeting, struct notice *notice)
 		return 0;
 	}
 	*notice = sealed.notice;
-	notice->text[sizeof(notice->text) - 1] = 0;
+	tame_text(notice->text, sizeof(notice->text));
 	return 1;
 }
 
