@@ -7,6 +7,7 @@
 #include "nccl/harness.h"
 
 #define NR_IN_FLIGHT 8
+#define MAX_UNACCEPTED 64
 
 static void require_failure(nccl_result result, nccl_result expected, const char *reason)
 {
@@ -156,6 +157,22 @@ static nccl_result connect_in_vain(void *session, void *handle)
 	return result;
 }
 
+static void a_listener_holds_only_so_many_that_it_has_not_accepted(void)
+{
+	void *session = plugin_start(), *listener, *senders[MAX_UNACCEPTED] = {};
+	char handle[NCCL_HANDLE_BYTES];
+
+	require(!plugin_listen(session, 0, handle, &listener));
+	for (int i = 0; i < MAX_UNACCEPTED; i++)
+		for (; !senders[i]; keep_trying())
+			require(!plugin_connect(session, 0, handle, &senders[i]));
+	require_failure(connect_in_vain(session, handle), NCCL_REMOTE_ERROR, "or accepting");
+	for (int i = 0; i < MAX_UNACCEPTED; i++)
+		require(!calls->close_sender(senders[i]));
+	require(!calls->close_listener(listener));
+	carry_and_stop(session);
+}
+
 static void a_handle_that_leads_nowhere_is_an_error(void)
 {
 	char handle[NCCL_HANDLE_BYTES] = "from another network", spare[NCCL_HANDLE_BYTES];
@@ -205,6 +222,7 @@ int main(int argc, char **argv)
 		nccl_test(an_abort_does_not_wait_for_a_stopped_rank),
 		nccl_test(a_message_that_is_too_long_is_an_error),
 		nccl_test(a_handle_that_leads_nowhere_is_an_error),
+		nccl_test(a_listener_holds_only_so_many_that_it_has_not_accepted),
 		nccl_test(what_was_not_offered_is_refused),
 	};
 

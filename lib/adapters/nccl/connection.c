@@ -13,6 +13,8 @@
 #include "net.h"
 
 #define HANDLE_VERSION 1
+/* Bounds what a peer can make a listener hold. NCCL makes one connection for each. */
+#define MAX_UNACCEPTED 64
 #define TAIL_OFFSET (SHUNT_ADDRESS_BYTES - SHUNT_ADDRESS_SPARE_BYTES)
 
 _Static_assert(SHUNT_ADDRESS_BYTES == NCCL_HANDLE_BYTES, "a handle is an address");
@@ -154,12 +156,22 @@ static void note_path(struct connection *connection, struct shunt_peer *peer)
 	       connection->role == SENDER ? "sends" : "receives", path.plugin, path.device);
 }
 
+static bool has_room(const struct connection *listener)
+{
+	const struct connection *next = TAILQ_FIRST(&listener->lane->connections);
+	int count = 0;
+
+	for (; next != listener; next = TAILQ_NEXT(next, in_lane))
+		count += next->listener == listener;
+	return count < MAX_UNACCEPTED;
+}
+
 static void on_open(struct lane *lane, struct shunt_peer *peer, const struct note *note)
 {
 	struct connection *listener = find_connection(lane, NULL, note->listener);
 	struct connection *receiver = NULL;
 
-	if (listener)
+	if (listener && has_room(listener))
 		receiver = add_connection(lane, RECEIVER, peer, note->id);
 	if (receiver) {
 		receiver->listener = listener;
@@ -335,7 +347,8 @@ static nccl_result check_attempt(const struct connection *sender)
 	if (sender->is_open)
 		return NCCL_OK;
 	if (sender->is_hung_up)
-		return fail(-ECONNREFUSED, "cannot connect: the other rank has stopped listening");
+		return fail(-ECONNREFUSED,
+			    "cannot connect: the other rank has stopped listening, or accepting");
 	if (has_gone(sender->contact))
 		return fail(-ECONNREFUSED, "cannot connect: %s",
 			    sender->contact->peer ? shunt_last_error() :
