@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* One worker with many peers. */
 #include <errno.h>
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "limits/crowd.h"
@@ -18,7 +19,9 @@ struct usage {
 
 static struct usage usage_now(void)
 {
-	return (struct usage){ status_bytes("VmRSS"), count_descriptors(), count_mappings() };
+	/* Free memory that is still resident would hide the first peers'. */
+	malloc_trim(0);
+	return (struct usage){ resident_bytes(), count_descriptors(), count_mappings() };
 }
 
 static void pass_word(struct shunt_peer *to, struct shunt_worker *receiver, uint64_t word)

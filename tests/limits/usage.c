@@ -32,9 +32,9 @@ size_t count_mappings(void)
 	return count;
 }
 
-size_t status_bytes(const char *name)
+static size_t read_bytes(const char *path, const char *name)
 {
-	FILE *status = fopen("/proc/self/status", "re");
+	FILE *status = fopen(path, "re");
 	char line[256];
 
 	require(status);
@@ -43,6 +43,16 @@ size_t status_bytes(const char *name)
 	while (strncmp(line, name, strlen(name)) != 0);
 	fclose(status);
 	return strtoull(line + strlen(name) + 1, NULL, 10) * TEST_KIB;
+}
+
+size_t status_bytes(const char *name)
+{
+	return read_bytes("/proc/self/status", name);
+}
+
+size_t resident_bytes(void)
+{
+	return read_bytes("/proc/self/smaps_rollup", "Rss");
 }
 
 rlim_t set_limit(int resource, rlim_t value)

@@ -16,8 +16,10 @@
 
 size_t count_descriptors(void);
 size_t count_mappings(void);
-/* Of a line of /proc/self/status, such as "VmRSS". */
+/* Of a line of /proc/self/status, such as "VmSize". */
 size_t status_bytes(const char *name);
+/* Exactly, which VmRSS is not. */
+size_t resident_bytes(void);
 
 /* Sets the soft limit, and returns the one before. */
 rlim_t set_limit(int resource, rlim_t value);
