@@ -20,6 +20,7 @@
 #define SILENCE_NS (10 * NS_PER_S)
 /* Bounds the time that a flood can take from one call. */
 #define MAX_ACCEPTS 64
+#define STUCK_RETRY_NS (100 * NS_PER_MS)
 
 enum door_kind {
 	DOOR_UNIX,
@@ -34,6 +35,8 @@ struct door {
 	struct list_head node;
 	enum door_kind kind;
 	int fd;
+	/* It could neither accept a connection nor turn it away; listener_expire() tries again. */
+	bool is_stuck;
 	uint8_t secret[LINK_SECRET_BYTES];
 };
 
@@ -255,7 +258,7 @@ static void meet(struct door *door, int fd)
 	hear_stranger(&stranger->watch);
 }
 
-void listener_expire(struct listener *listener)
+static void expire_silent(struct listener *listener)
 {
 	while (listener->silent.count &&
 	       clock_coarse_ns() - oldest_of(&listener->silent)->came_at > SILENCE_NS) {
@@ -302,14 +305,42 @@ static int turn_away(struct door *door, int cause)
 static void accept_some(struct poller_watch *watch)
 {
 	struct door *door = container_of(watch, struct door, watch);
+	struct listener *listener = door->listener;
+	bool is_stuck;
+	int fd = 0;
 
-	for (int i = 0, fd = 0; i < MAX_ACCEPTS && fd >= 0; i++) {
+	for (int i = 0; i < MAX_ACCEPTS && fd >= 0; i++) {
 		fd = accept_at(door);
 		if (fd >= 0)
 			meet(door, fd);
 		else if (fd == -EMFILE || fd == -ENFILE)
 			fd = turn_away(door, fd);
 	}
+	is_stuck = error_is_shortage(fd);
+	if (is_stuck == door->is_stuck)
+		return;
+	if (is_stuck)
+		log_warn("peers must wait to connect: %s", error_describe(fd));
+	door->is_stuck = is_stuck;
+	listener->nr_stuck += is_stuck ? 1 : -1;
+	poller_set_edge(listener->poller, door->fd, watch, is_stuck);
+}
+
+void listener_expire(struct listener *listener)
+{
+	struct door *door;
+
+	expire_silent(listener);
+	if (listener->spare_fd < 0)
+		listener->spare_fd = open_spare();
+	list_for_each_entry(door, &listener->doors, node)
+		if (door->is_stuck)
+			accept_some(&door->watch);
+}
+
+uint64_t listener_longest_sleep_ns(const struct listener *listener)
+{
+	return listener->nr_stuck ? STUCK_RETRY_NS : 0;
 }
 
 static void close_door_socket(struct listener *listener, enum door_kind kind, int fd)

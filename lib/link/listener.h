@@ -24,6 +24,8 @@ struct listener {
 	/* Those that have yet to name this listener, and those that owe their proof. */
 	struct stranger_queue silent, challenged;
 	uint64_t rejected;
+	/* Doors at which connections wait for descriptors or memory. */
+	unsigned int nr_stuck;
 	/* Takes the socket of one who knows the secret. */
 	void (*greeted)(struct listener *listener, int fd, uint64_t from_id);
 	/* Both may be NULL. For those who name relink_id(): their secret or NULL, and their socket.
@@ -47,5 +49,7 @@ void listener_close(struct listener *listener);
 
 /* Drops connections that have been silent for long, and takes those that had to wait. */
 void listener_expire(struct listener *listener);
+/* The longest that its owner may sleep before it calls that, or 0 for any time. */
+uint64_t listener_longest_sleep_ns(const struct listener *listener);
 
 #endif

@@ -28,6 +28,8 @@ _Static_assert(sizeof(union packet) <= LINK_MAX_PACKET, "a link carries every pa
 /* How far a link and a rail may be apart in telling of a death, and of a close. */
 #define DEATH_SKEW_NS (200 * NS_PER_MS)
 #define GOODBYE_SKEW_NS (2 * NS_PER_S)
+/* Peers that have gone hold no descriptor, so only this bounds them: in units of one's limit. */
+#define LEFT_BEHIND_LIMITS 16
 
 static uint64_t own_id(const struct shunt_worker *worker)
 {
@@ -224,6 +226,23 @@ static void stop_dialling(struct shunt_peer *peer)
 	link_close(&peer->link);
 }
 
+static int check_room_for_newcomer(const struct shunt_worker *worker)
+{
+	uint64_t limit = LEFT_BEHIND_LIMITS * worker->context->unexpected_bytes, held = 0;
+	const struct shunt_peer *peer;
+
+	if (worker->matcher.unexpected_bytes < limit)
+		return 0;
+	list_for_each_entry(peer, &worker->departed_peers, node)
+		held += peer->unexpected_bytes;
+	if (held < limit)
+		return 0;
+	return fail(
+		-ENOBUFS,
+		"unreceived messages of peers that have gone fill %d times SHUNT_UNEXPECTED_BYTES (%llu); the listener must receive them, or raise that",
+		LEFT_BEHIND_LIMITS, (unsigned long long)worker->context->unexpected_bytes);
+}
+
 void connect_greeted(struct listener *listener, int fd, uint64_t from_id)
 {
 	struct shunt_worker *worker = container_of(listener, struct shunt_worker, listener);
@@ -250,6 +269,8 @@ void connect_greeted(struct listener *listener, int fd, uint64_t from_id)
 	peer->is_dialler = false;
 	connect_enter_phase(peer, PEER_AWAITS_HELLO);
 	error = link_adopt(&peer->link, fd);
+	if (!error && !peer->is_known)
+		error = check_room_for_newcomer(worker);
 	if (error)
 		peer_end(peer, error);
 }
@@ -312,7 +333,7 @@ static int on_link_end(struct shunt_peer *peer, int error)
 	if (has_yet_to_answer(peer))
 		return fail(
 			error,
-			"it did not take the connection: it has gone, or is out of descriptors");
+			"it did not take the connection: it has gone, or is out of descriptors or memory; see `ulimit -n` and the warnings there");
 	expect_last_messages(peer, DEATH_SKEW_NS);
 	return fail(error, "it died, or exited without closing the connection");
 }
@@ -369,7 +390,8 @@ void connect_link_readable(struct poller_watch *watch)
 void connect_end_unless_goodbye(struct shunt_peer *peer, int error)
 {
 	peer_end(peer, error);
-	if (peer->link.is_tcp && peer->link.fd >= 0 && error == -ECONNRESET) {
+	if (peer->link.fd >= 0 && error == -ECONNRESET &&
+	    (peer->link.is_tcp || !peer_has_cap(peer, SHUNT_CAP_SAME_HOST))) {
 		peer->may_say_goodbye = true;
 		peer->expects_until = clock_ns() + DEATH_SKEW_NS;
 	}
@@ -397,7 +419,8 @@ void connect_hang_up(struct shunt_peer *peer)
 	struct packet_goodbye goodbye = { .type = PACKET_GOODBYE, .sequence = peer->tx_sequence };
 
 	if (peer->ending != -ECANCELED)
-		snprintf(goodbye.why, sizeof(goodbye.why), "%s", peer->why ?: "it failed");
+		snprintf(goodbye.why, sizeof(goodbye.why), "%s",
+			 peer->why ?: error_describe(peer->ending));
 	link_send(&peer->link, &goodbye, sizeof(goodbye), -1);
 	stop_dialling(peer);
 	relink_destroy(peer);

@@ -27,7 +27,8 @@ void connect_retry_later(struct shunt_peer *peer, enum peer_phase phase);
 bool connect_must_retry(const struct shunt_peer *peer);
 void connect_retry(struct shunt_peer *peer);
 
-/* peer_end(), for a rail that has broken. Over a network, a goodbye may still amend the reason. */
+/* peer_end(), for a rail that has broken. If it is of a network, a goodbye may still amend the
+ * reason. */
 void connect_end_unless_goodbye(struct shunt_peer *peer, int error);
 /* Whether a peer that is ending may have its last words still on their way. */
 bool connect_expects_more(struct shunt_peer *peer);

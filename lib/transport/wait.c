@@ -40,7 +40,8 @@ static int arm(struct shunt_worker *worker)
 		habits->nap_ns = min_u64(2 * habits->nap_ns ?: SHORTEST_NAP_NS, LONGEST_NAP_NS);
 	else
 		habits->nap_ns = 0;
-	poller_set_timer(&worker->poller, habits->nap_ns);
+	poller_set_timer(&worker->poller,
+			 habits->nap_ns ?: listener_longest_sleep_ns(&worker->listener));
 	return 0;
 }
 

@@ -229,12 +229,19 @@ static bool is_self(const struct shunt_peer *peer)
 static int give_up_on_device(struct shunt_peer *peer, int error)
 {
 	struct packet_no_way no_way = { .type = PACKET_NO_WAY, .epoch = peer->rail.epoch };
+	char why[ERROR_TEXT_BYTES];
 
 	if (is_self(peer))
 		return error;
 	snprintf(no_way.why, sizeof(no_way.why), "%s", shunt_last_error());
+	snprintf(why, sizeof(why), "%s", shunt_last_error());
+	/* Before the QP goes, which the peer would otherwise take for our death. */
+	error = connect_send(peer, &no_way, sizeof(no_way));
+	if (error)
+		return error;
+	error_set(0, "%s", why);
 	cross_off(peer);
-	return connect_send(peer, &no_way, sizeof(no_way)) ?: start_next_epoch(peer);
+	return start_next_epoch(peer);
 }
 
 static int on_no_way(struct shunt_peer *peer, struct packet_no_way *no_way)

@@ -7,10 +7,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "util/settings.h"
+#include "util/shortage.h"
 
 #define STRINGIFY(x) #x
 #define VERSION_TEXT(major, minor, patch) STRINGIFY(major) "." STRINGIFY(minor) "." STRINGIFY(patch)
@@ -92,6 +92,15 @@ void log_message(enum shunt_log_level level, const char *format, ...)
 		dprintf(STDERR_FILENO, "shunt[%d] %s: %s\n", getpid(), level_names[level], message);
 }
 
+static void add_shortage(int error, char *text, size_t size)
+{
+	size_t used = strlen(text);
+	char advice[128];
+
+	if (!shortage_is_explained(text) && shortage_explain(error, advice, sizeof(advice)))
+		snprintf(text + used, size - used, "; %s", advice);
+}
+
 int error_set(int error, const char *format, ...)
 {
 	char text[ERROR_TEXT_BYTES];
@@ -100,6 +109,7 @@ int error_set(int error, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
+	add_shortage(error, text, sizeof(text));
 	memcpy(error_text, text, strlen(text) + 1);
 	log_debug("%s", text);
 	return error;
@@ -116,12 +126,12 @@ char *error_copy(void)
 
 const char *error_describe(int error)
 {
-	static __thread char text[128];
-	struct rlimit limit;
+	static __thread char text[192];
+	char meaning[128];
 
-	if (error != -EMFILE || getrlimit(RLIMIT_NOFILE, &limit))
-		return strerror_r(-error, text, sizeof(text));
-	snprintf(text, sizeof(text), "all %llu descriptors are in use; raise `ulimit -n`",
-		 (unsigned long long)limit.rlim_cur);
+	if (error == -EMFILE && shortage_explain(error, text, sizeof(text)))
+		return text;
+	snprintf(text, sizeof(text), "%s", strerror_r(-error, meaning, sizeof(meaning)));
+	add_shortage(error, text, sizeof(text));
 	return text;
 }

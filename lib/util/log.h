@@ -19,7 +19,10 @@ void log_message(enum shunt_log_level level, const char *format, ...) __printf(2
 #define log_info(...) log_message(SHUNT_LOG_INFO, __VA_ARGS__)
 #define log_debug(...) log_message(SHUNT_LOG_DEBUG, __VA_ARGS__)
 
-/* Sets the thread's error text and returns `error`. An argument may be shunt_last_error(). */
+/*
+ * Sets the thread's error text and returns `error`. An argument may be shunt_last_error(). If
+ * descriptors or memory have run out, the text gains the system's limit that is behind that.
+ */
 int error_set(int error, const char *format, ...) __printf(2, 3) __attribute__((cold));
 
 /* error_set(), in a form that shows the compiler what it returns. */
@@ -30,7 +33,7 @@ int error_set(int error, const char *format, ...) __printf(2, 3) __attribute__((
 		__error;                         \
 	})
 
-/* Describes a negative errno; for -EMFILE, with the limit and what to do. */
+/* Describes a negative errno; with the system's limit that is behind it, and what to do. */
 const char *error_describe(int error);
 
 /* The error text, for the caller to free. If there is no memory it is logged, and this is NULL. */

@@ -72,11 +72,17 @@ static void end_qp(struct shm_qp *qp, int error)
 	ring_qp_end(&qp->rings, error);
 }
 
-/* The QP's status carries only a number, so the reason goes to the log. */
+/*
+ * The QP's status carries only a number, so the reason goes to the log. Its sockets stay open until
+ * it is destroyed: the peer would take their end for our death, before our user could tell it why.
+ */
 static void give_up(struct shm_qp *qp, int error)
 {
 	services->log(SHUNT_LOG_WARN, "a shm QP cannot connect: %s", services->last_error());
-	end_qp(qp, error);
+	list_del_init(&qp->connecting);
+	unwatch(qp->worker, qp->dialled.fd);
+	unwatch(qp->worker, qp->accepted.fd);
+	ring_qp_end(&qp->rings, error);
 }
 
 static bool same_token(const struct shm_address *a, const struct shm_address *b)
@@ -258,7 +264,7 @@ static void hear_peer(struct shm_socket *socket)
 	/* A peer closes the spare socket only after it has sent its hello. */
 	if (qp->rings.base.status == -EINPROGRESS)
 		hear_all(qp->worker);
-	if (socket->fd >= 0)
+	if (socket->fd >= 0 && !qp->rings.ending)
 		end_qp(qp, -ECONNRESET);
 }
 

@@ -145,6 +145,8 @@ static void close_sockets(struct tcp_qp *qp)
 
 void tcp_qp_end(struct tcp_qp *qp, int error)
 {
+	if (error == -ECONNRESET && qp->lacked_memory)
+		error = -ENOMEM;
 	tcp_fail_reads(qp, error);
 	stop_receiving(qp);
 	close_sockets(qp);

@@ -63,8 +63,10 @@ static void break_stream(struct tcp_qp *qp)
 {
 	/* A socket tells its error only once. */
 	qp->fell_silent |= errno == ETIMEDOUT || errno == EHOSTUNREACH;
-	if (errno == ENOMEM || errno == ENOBUFS)
+	if (errno == ENOMEM || errno == ENOBUFS) {
+		qp->lacked_memory = true;
 		services->log(SHUNT_LOG_WARN, "a tcp QP cannot send: %m");
+	}
 	shutdown(qp->socket->fd, SHUT_RDWR);
 	tcp_stop_sending(qp);
 }
@@ -234,7 +236,6 @@ void *tcp_reserve(struct shunt_hca_qp *base, uint32_t length)
 		tx->staging = tcp_buffer_get(qp->worker);
 	if (likely(tx->staging))
 		return tx->staging + tx->gathered + sizeof(struct tcp_frame);
-	services->log(SHUNT_LOG_WARN, "a tcp QP has no memory for a message");
 	break_stream(qp);
 	return NULL;
 }

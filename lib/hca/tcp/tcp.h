@@ -109,6 +109,8 @@ struct tcp_qp {
 	bool has_news;
 	/* We gave up on its host, so the end of the input is not the peer's doing. */
 	bool fell_silent;
+	/* Likewise if we had no memory for what we had to send. */
+	bool lacked_memory;
 	bool is_rail;
 	struct list_head active, unconfirmed;
 	/* On the worker's unconnected or lingering QPs, if it is one. */
