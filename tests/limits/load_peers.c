@@ -115,6 +115,8 @@ void load_peers(const char *plugin, size_t count, const struct meter *meter)
 	meter->begin();
 	call_the_roll(hub.worker, peers, count);
 	meter->end("round trip to each", count);
+	while (shunt_worker_arm(hub.worker))
+		;
 	after = usage_now();
 	meter->holds("KiB", (after.bytes - before.bytes) / TEST_KIB / count);
 	meter->holds("descriptors", (after.descriptors - before.descriptors) / count);
