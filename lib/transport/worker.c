@@ -36,7 +36,7 @@ void worker_handle_events(struct shunt_worker *worker)
 	observe_progress(worker);
 	for (int i = 0; i < MAX_EVENTS && poller_run(&worker->poller, 0); i++)
 		;
-	if (worker->eager_ticks) {
+	if (worker->eager_ticks && !worker->listener.nr_stuck) {
 		worker->eager_ticks--;
 		worker->last_tick = 0;
 	} else if (worker->last_tick != clock_coarse_ns()) {
