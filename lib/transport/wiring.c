@@ -277,7 +277,8 @@ int wiring_say_hello(struct shunt_peer *peer)
 	uint32_t count = list_bondable(peer, &full.hello, full.devices);
 
 	peer->is_dialler = true;
-	if (!full.hello.nr_plugins && peer->why_not_better)
+	/* No device reaches a peer that has gone, and then the link has the better reason. */
+	if (!full.hello.nr_plugins && peer->why_not_better && !socket_has_hung_up(peer->link.fd))
 		return fail_for_want_of_a_device(peer, &full.hello);
 	connect_enter_phase(peer, PEER_AWAITS_WELCOME);
 	return connect_send(peer, &full, sizeof(full.hello) + count * sizeof(full.devices[0]));

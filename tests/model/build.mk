@@ -5,6 +5,7 @@ model_OBJECTS := $(call objects,tests/transport/pins.c tests/limits/usage.c)
 model_NEEDS := $(FAKENIC)
 $(eval $(call suite,model))
 MODEL := $(O)/tests/model-random
+$(O)/tests/model-handshake: $(call objects,tests/transport/fixture.c)
 
 TESTS += $(model_TESTS)
 tests: $(model_TESTS)

@@ -13,7 +13,9 @@ static bool break_explains(const struct end *end, int error, int time)
 	if (other->closed_at < time || (has_gone && !was_killed))
 		return error == -ENOTCONN || (!(end->is_up && other->is_up) &&
 					      (error == -ECONNRESET || error == -ECONNREFUSED));
-	return has_gone && (error == -ECONNRESET || (!end->is_up && error == -ECONNREFUSED));
+	/* A process that dies may lose its device's listener a moment before its link. */
+	return has_gone && (error == -ECONNRESET ||
+			    (!end->is_up && (error == -ECONNREFUSED || error == -ENETUNREACH)));
 }
 
 /* Whether the other end, before `time`, gave up a transfer that it had matched. */
