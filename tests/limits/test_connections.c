@@ -12,6 +12,8 @@
 
 #define MOST_SILENT 256
 #define MOST_PEERS_WITHOUT_SRQ 448
+/* Less up to 32, for the buffers that are lent. */
+#define MOST_PEERS_WITH_SRQ 1792
 #define LEFT_BEHIND_LIMITS 16
 
 static const struct shunt_context_attr only_shm = { sizeof(only_shm), .plugins = "shm" };
@@ -199,26 +201,36 @@ static void listener_with_no_descriptor_at_all_sleeps(void)
 	pair_close(&pair);
 }
 
-static void peers_of_a_nic(void)
+/* Returns how many of so many connect. */
+static size_t crowd_a_nic(size_t count, bool has_srq, const char *words)
 {
-	enum {
-		COUNT = MOST_PEERS_WITHOUT_SRQ + 3
-	};
-	static struct shunt_peer *peers[COUNT];
+	struct shunt_peer **peers = new_array(count, sizeof(struct shunt_peer *));
 	struct fakenic_controls *nic = fakenic_choose();
 	struct crowd crowd;
 	struct end hub;
 
 	/* The model's own queues are large. */
-	cap_memory(64 * CAP_BYTES);
+	cap_memory(count * 8 * TEST_MIB);
 	lift_limit(RLIMIT_NOFILE);
-	crowd_start(&crowd, "fakenic", COUNT);
-	nic->lacks_srq = true;
+	crowd_start(&crowd, "fakenic", count);
+	nic->lacks_srq = !has_srq;
 	end_open(&hub, NULL);
-	require(dial_all(&hub, &crowd, peers, COUNT, "448 peers; use more workers") ==
-		MOST_PEERS_WITHOUT_SRQ);
+	count = dial_all(&hub, &crowd, peers, count, words);
 	end_close(&hub);
 	crowd_end(&crowd);
+	free(peers);
+	return count;
+}
+
+static void peers_of_a_nic(void)
+{
+	if (test_is_long())
+		require(MOST_PEERS_WITH_SRQ -
+				crowd_a_nic(MOST_PEERS_WITH_SRQ + 3, true,
+					    "kept for other peers; use more workers") <=
+			32);
+	require(crowd_a_nic(MOST_PEERS_WITHOUT_SRQ + 3, false, "448 peers; use more workers") ==
+		MOST_PEERS_WITHOUT_SRQ);
 }
 
 int main(int argc, char **argv)
