@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 
 #include "connectx/model/model.h"
+#include "support/dma.h"
 
 #define KEY_TAG_BITS 8
 #define WRITE_RIGHTS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
@@ -188,7 +189,7 @@ static void write_in_order(uint8_t *to, const uint8_t *from, size_t length)
 	size_t body = length - min_u64(length, sizeof(uint64_t));
 	uint64_t word;
 
-	memcpy(to, from, body);
+	dma_write(to, from, body);
 	if (length >= sizeof(word) && !((uintptr_t)(to + body) % sizeof(word))) {
 		memcpy(&word, from + body, sizeof(word));
 		store_release((uint64_t *)(to + body), word);

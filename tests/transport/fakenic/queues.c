@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "support/dma.h"
 #include "transport/fakenic/fakenic.h"
 
 #define CQE_BYTES 64
@@ -193,6 +194,19 @@ static bool copy_in(int pid, void *to, uint64_t from, size_t length)
 	return process_vm_readv(pid, &local, 1, &remote, 1, 0) == (ssize_t)length;
 }
 
+static bool read_in_packets(int pid, char *to, const char *from, size_t length)
+{
+	char packet[65536];
+
+	for (size_t done = 0, part; done < length; done += part) {
+		part = length - done < sizeof(packet) ? length - done : sizeof(packet);
+		if (!copy_in(pid, packet, (uintptr_t)from + done, part))
+			return false;
+		dma_write(to + done, packet, part);
+	}
+	return true;
+}
+
 static int do_rdma(struct shunt_hca_work_qp *qp, const struct request *request)
 {
 	bool is_read = request->wr.opcode == SHUNT_WR_READ;
@@ -200,7 +214,7 @@ static int do_rdma(struct shunt_hca_work_qp *qp, const struct request *request)
 					   is_read ? SHUNT_ACCESS_LOCAL_WRITE : 0),
 			       request->sge.length };
 	struct iovec remote = { .iov_len = local.iov_len };
-	ssize_t moved;
+	bool has_moved;
 	struct mr mr;
 
 	if (!peer_answers(qp) || !copy_in(qp->remote.pid, &mr, request->wr.rkey, sizeof(mr)))
@@ -210,10 +224,13 @@ static int do_rdma(struct shunt_hca_work_qp *qp, const struct request *request)
 				   is_read ? SHUNT_ACCESS_REMOTE_READ : SHUNT_ACCESS_REMOTE_WRITE);
 	if (!remote.iov_base)
 		return peer_answers(qp) ? SHUNT_WC_REMOTE_ACCESS : -EINPROGRESS;
-	moved = (is_read ? process_vm_readv : process_vm_writev)(qp->remote.pid, &local, 1, &remote,
-								 1, 0);
-	return moved == (ssize_t)local.iov_len && peer_answers(qp) ? SHUNT_WC_SUCCESS :
-								     -EINPROGRESS;
+	if (is_read)
+		has_moved = read_in_packets(qp->remote.pid, local.iov_base, remote.iov_base,
+					    local.iov_len);
+	else
+		has_moved = process_vm_writev(qp->remote.pid, &local, 1, &remote, 1, 0) ==
+			    (ssize_t)local.iov_len;
+	return has_moved && peer_answers(qp) ? SHUNT_WC_SUCCESS : -EINPROGRESS;
 }
 
 static bool is_rdma(const struct shunt_send_wr *wr)
