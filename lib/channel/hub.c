@@ -71,6 +71,8 @@ static int load_kernel(struct shunt_hub *hub)
 	for (size_t i = 0; i < ARRAY_SIZE(names) && !error; i++)
 		error = accelerator->kernel_load(hub->gpu.context, channel_kernel_image, names[i],
 						 &hub->kernels[i]);
+	if (error == -ENOMEM)
+		return error;
 	if (error && !channel_kernel_image[0])
 		return fail(-ENOTSUP, "this Shunt has no channels: build it with nvcc on the PATH");
 	if (error)
