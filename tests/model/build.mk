@@ -40,5 +40,6 @@ guest_part_kverbs_model_on_rxe = $(ON_KVERBS) $(call model_in_guest,9)
 
 SOAK_SECONDS ?= 1200
 
+# glibc counts what is in a thread's cache as in use, and that fills for a long time.
 soak: $(O)/tests/model-soak
-	@SHUNT_NICS=lo SOAK_SECONDS=$(SOAK_SECONDS) $<
+	@GLIBC_TUNABLES=glibc.malloc.tcache_count=0 SHUNT_NICS=lo SOAK_SECONDS=$(SOAK_SECONDS) $<

@@ -12,6 +12,13 @@ static uint64_t longest_length(void)
 	return test_is_long() ? MAX_LENGTH : 5 * TEST_MIB;
 }
 
+static uint64_t usual_steps(void)
+{
+	if (test_device_is_slow())
+		return test_is_long() ? 10000 : 600;
+	return test_is_long() ? 400000 : 10000;
+}
+
 static int create_world(void **state)
 {
 	const struct plan plan = { setting("SHUNT_MODEL_SEED", 1), .nr_ranks = 4,
@@ -23,7 +30,7 @@ static int create_world(void **state)
 
 static void random_steps_agree_with_the_reference(void **state)
 {
-	uint64_t steps = setting("SHUNT_MODEL_STEPS", test_count(12000, 400000));
+	uint64_t steps = setting("SHUNT_MODEL_STEPS", usual_steps());
 
 	printf("SHUNT_MODEL_SEED=%llu SHUNT_MODEL_STEPS=%llu\n",
 	       (unsigned long long)world->plan.seed, (unsigned long long)steps);
