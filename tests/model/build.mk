@@ -23,7 +23,7 @@ rerun_model = SHUNT_PLUGINS=tcp $(call model_seed,2) $(MODEL) \
 ifneq ($(BUILDS_MLX5),)
 check-connectx: check-connectx-model
 
-check-connectx-model: all $(CONNECTX) $(MODEL)
+check-connectx-model: $(PLUGINS) $(CONNECTX) $(MODEL)
 	@tests/run $(TEST_LIMIT) $(call on_connectx,mlx5) $(call model_seed,5) $(MODEL) \
 		$(call on_connectx,ibverbs) CONNECTX_LINK=ethernet $(call model_seed,6) $(MODEL)
 endif

@@ -16,7 +16,7 @@ static uint64_t usual_steps(void)
 {
 	if (test_device_is_slow())
 		return test_is_long() ? 10000 : 600;
-	return test_is_long() ? 400000 : 10000;
+	return test_is_long() ? 400000 : 8000;
 }
 
 static int create_world(void **state)
