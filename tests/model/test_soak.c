@@ -13,6 +13,8 @@
 #define NR_SAMPLES 20
 /* Pools and caches fill during the first quarter, so the second is compared with the last. */
 #define QUARTER (NR_SAMPLES / 4)
+/* In a shorter run they are still filling in the second quarter, so it gets more slack. */
+#define WARM_STEPS 200000
 /* On a slow machine too, each sample must follow some work. */
 #define LEAST_STEPS_FOR_SAMPLE 400
 
@@ -75,8 +77,8 @@ static uint64_t floor_of(const uint64_t *quarter)
 static bool is_flat(int rank, enum gauge gauge)
 {
 	const uint64_t *series = samples[rank][gauge];
-	bool has_grown =
-		floor_of(series + 3 * QUARTER) > floor_of(series + QUARTER) + gauges[gauge].slack;
+	uint64_t slack = gauges[gauge].slack * (world->earlier_steps < WARM_STEPS ? 4 : 1);
+	bool has_grown = floor_of(series + 3 * QUARTER) > floor_of(series + QUARTER) + slack;
 
 	printf("%4d  %-14s", rank, gauges[gauge].name);
 	for (int i = 0; i < NR_SAMPLES; i += QUARTER)
