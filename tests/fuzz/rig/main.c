@@ -152,7 +152,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t length, size_t room, unsig
 {
 	if (target->parse)
 		return LLVMFuzzerMutate(bytes, length, min_u64(room, target->max_length));
-	return mutate_script(bytes, length, room, seed);
+	return mutate_script(target->verbs, nr_verbs, bytes, length, room, seed);
 }
 
 size_t LLVMFuzzerCustomCrossOver(const uint8_t *first, size_t first_length, const uint8_t *second,

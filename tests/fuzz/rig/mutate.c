@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "fuzz/rig/target.h"
+#include "fuzz/rig/tamper.h"
 #include "support/support.h"
 #include "util/compiler.h"
 
@@ -51,7 +51,25 @@ static void change_field(struct step *step, uint64_t field)
 		step->value = likely_number();
 }
 
-size_t mutate_script(uint8_t *bytes, size_t length, size_t room, uint64_t seed)
+/* Most bugs are a bound that is just missed: so, a small change to one of the next few parcels. */
+static void make_near_miss(struct step *step, verb_fn *const *verbs, unsigned int nr_verbs)
+{
+	static const enum edit edits[] = { EDIT_GROW, EDIT_ADD_32, EDIT_ADD_64, EDIT_ADD_64 };
+	static const int64_t changes[] = { 1, -1, 8, -8, 64 };
+
+	for (unsigned int i = 0; i < nr_verbs; i++) {
+		step->verb = below(nr_verbs);
+		if (verbs[step->verb] == edit_cable || verbs[step->verb] == edit_socket)
+			break;
+	}
+	step->which = below(2u << below(3));
+	step->how = edits[below(ARRAY_SIZE(edits))];
+	step->where = 4 * below(16u << below(2));
+	step->value = changes[below(ARRAY_SIZE(changes))];
+}
+
+size_t mutate_script(verb_fn *const *verbs, unsigned int nr_verbs, uint8_t *bytes, size_t length,
+		     size_t room, uint64_t seed)
 {
 	size_t most = min_u64(room / sizeof(struct step), MAX_STEPS);
 	size_t count = min_u64(length / sizeof(struct step), most);
@@ -68,6 +86,8 @@ size_t mutate_script(uint8_t *bytes, size_t length, size_t room, uint64_t seed)
 			at[1] = steps[below(count)];
 		for (int field = 0; field < 6 && choice < 3; field++)
 			change_field(at + 1, field);
+		if (choice < 2)
+			make_near_miss(at + 1, verbs, nr_verbs);
 	} else if (choice < 5 && at != steps) {
 		memmove(at, at + 1, (steps + --count - at) * sizeof(*at));
 	} else if (choice < 6) {

@@ -3,8 +3,7 @@
 #ifndef TESTS_FUZZ_MUTATE_H
 #define TESTS_FUZZ_MUTATE_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "fuzz/rig/target.h"
 
 /* libFuzzer's own. */
 size_t LLVMFuzzerMutate(uint8_t *bytes, size_t length, size_t room);
@@ -15,7 +14,8 @@ struct parent {
 };
 
 /* Both return the new length. */
-size_t mutate_script(uint8_t *bytes, size_t length, size_t room, uint64_t seed);
+size_t mutate_script(verb_fn *const *verbs, unsigned int nr_verbs, uint8_t *bytes, size_t length,
+		     size_t room, uint64_t seed);
 /* The start of one and the end of the other, cut at multiples of `unit`. */
 size_t splice_inputs(const struct parent parents[2], size_t unit, uint8_t *out, size_t room,
 		     uint64_t seed);

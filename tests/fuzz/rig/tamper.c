@@ -153,6 +153,9 @@ static void apply(enum medium medium, struct parcel *parcel, const struct step *
 	case EDIT_RESIZE:
 		resize(parcel, step->where % MAX_RESIZED);
 		break;
+	case EDIT_GROW:
+		resize(parcel, min_u64(parcel->length + (int8_t)step->value, MAX_RESIZED));
+		break;
 	case EDIT_REPEAT:
 		parcel->copies = step->value == MAX_COPIES && parcel->length <= REMEMBERED_BYTES ?
 					 MAX_COPIES :

@@ -41,6 +41,8 @@ enum edit {
 	EDIT_BREAK,
 	/* On a Unix socket, `where` descriptors of the kind `value` come with it. */
 	EDIT_DESCRIPTORS,
+	/* By the low byte of `value`, which is signed. */
+	EDIT_GROW,
 	NR_EDITS,
 };
 
