@@ -10,6 +10,9 @@
 #include "util/clock.h"
 
 #define READING_NS NS_PER_US
+/* A thread that reads the clock this often, and sends nothing, is spinning until some deadline. */
+#define SPINNING_READINGS 1000
+#define SPINNING_READING_NS NS_PER_MS
 #define COARSE_NS NS_PER_MS
 #define SHORTEST_NAP_NS (20 * NS_PER_US)
 #define MOST_DOUBLINGS 16
@@ -18,7 +21,7 @@
 void (*world_await_outsiders)(void);
 
 static uint64_t now, next_ring = NEVER;
-static unsigned int nr_naps, nr_idle_naps;
+static unsigned int nr_naps, nr_idle_naps, nr_idle_readings;
 
 /* Each is an eventfd. */
 static struct {
@@ -30,7 +33,8 @@ static struct {
 void world_restart_time(void)
 {
 	now = (now / NS_PER_S + 100) * NS_PER_S;
-	nr_naps = nr_idle_naps = 0;
+	nr_naps = 0;
+	world_note_activity();
 }
 
 void world_pass_time(uint64_t ns)
@@ -51,7 +55,7 @@ void world_pass_time(uint64_t ns)
 
 void world_note_activity(void)
 {
-	nr_idle_naps = 0;
+	nr_idle_naps = nr_idle_readings = 0;
 }
 
 void world_nap(void)
@@ -76,7 +80,7 @@ int world_clock_gettime(clockid_t clock, struct timespec *time)
 	uint64_t reading = clock == CLOCK_MONOTONIC_COARSE ? now - now % COARSE_NS : now;
 
 	*time = (struct timespec){ reading / NS_PER_S, reading % NS_PER_S };
-	world_pass_time(READING_NS);
+	world_pass_time(++nr_idle_readings < SPINNING_READINGS ? READING_NS : SPINNING_READING_NS);
 	return 0;
 }
 
