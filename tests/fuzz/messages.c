@@ -33,6 +33,14 @@ static void write_seeds(void)
 		script_add(send_tagged, END_A, .how = type & 1, .where = 40000);
 		script_save();
 	}
+	/* And a word too long. */
+	for (int nth = 0; nth < 4; nth++) {
+		script_begin(.which = FAR);
+		script_add(edit_cable, .which = nth, .how = EDIT_GROW, .value = 8);
+		script_add(receive_tagged, END_B, .where = 9000);
+		script_add(send_tagged, END_A, .where = 9000);
+		script_save();
+	}
 	script_begin(.which = FAR);
 	script_add(edit_cable, .how = EDIT_REPEAT, .value = 1100);
 	script_add(send_tagged, END_A, .where = 8);

@@ -33,6 +33,15 @@ static void write_seeds(void)
 		script_add(get, END_A, 0, IN_PRIVATE, 72);
 		script_save();
 	}
+	/* Each message of a put and a get, a word too long. */
+	for (int nth = 0; nth < 4; nth++) {
+		script_begin(.which = FAR);
+		script_add(open_window, END_B, 0, IN_PRIVATE, 64);
+		script_add(edit_cable, .which = nth, .how = EDIT_GROW, .value = 8);
+		script_add(put, END_A, 0, IN_PRIVATE, 64);
+		script_add(get, END_A, 0, IN_PRIVATE, 64);
+		script_save();
+	}
 }
 
 const struct target rma_target = {
