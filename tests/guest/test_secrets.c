@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * That no byte from the broker or from loop is a leftover. The guest's kernel poisons its slabs and
- * does not clear pages, so memory that nobody cleared would show.
+ * That no byte from the broker or from loop is a leftover. Debian's kernels clear every page that
+ * they give out, so only the debug kernel would show a page that the modules had not cleared.
  */
 #include <sys/ioctl.h>
 #include <sys/mman.h>
