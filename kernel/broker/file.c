@@ -293,7 +293,10 @@ static int copy_out(struct request *req, void __user *arg)
 
 static long control(struct broker_file *file, unsigned int cmd, void __user *arg)
 {
-	struct request *req = kzalloc(sizeof(*req), GFP_KERNEL_ACCOUNT);
+	/* These two take memory away from a peer, and their callers have no way to fail. */
+	bool revokes = cmd == SHUNT_IOC_DESTROY || cmd == SHUNT_IOC_DATA_IN;
+	struct request *req =
+		kzalloc(sizeof(*req), GFP_KERNEL_ACCOUNT | (revokes ? __GFP_NOFAIL : 0));
 	int err;
 
 	if (!req)

@@ -52,6 +52,8 @@ static int pin_all(struct shunt_object *obj, struct broker_pin *pin, unsigned lo
 
 		if (count < 0) {
 			unpin(pin, done);
+			if (count == -ENOMEM)
+				return count;
 			return shunt_refuse(obj, count,
 					    "cannot pin %#lx: it must be ordinary, %s memory",
 					    start + (done << PAGE_SHIFT),

@@ -241,7 +241,7 @@ static void remove_ports(struct kverbs_port *ports, u32 count)
 
 static struct ib_client kverbs_client;
 
-static int add_device(struct ib_device *device)
+static int add_ports(struct ib_device *device)
 {
 	struct kverbs_port *ports = kcalloc(device->phys_port_cnt, sizeof(*ports), GFP_KERNEL);
 	u32 i;
@@ -256,13 +256,22 @@ static int add_device(struct ib_device *device)
 		ports[i].driver = find_driver(device);
 		err = add_port(&ports[i]);
 		if (err) {
-			ibdev_warn(device, "shunt_kverbs cannot add it: error %d\n", err);
 			remove_ports(ports, i);
 			return err;
 		}
 	}
 	ib_set_client_data(device, &kverbs_client, ports);
 	return 0;
+}
+
+/* The RDMA core tells no one of a client's failure. */
+static int add_device(struct ib_device *device)
+{
+	int err = add_ports(device);
+
+	if (err)
+		ibdev_warn(device, "shunt_kverbs cannot add it: error %d\n", err);
+	return err;
 }
 
 static void remove_device(struct ib_device *device, void *ports)

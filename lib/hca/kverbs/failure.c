@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* Broken QPs: finding them, having the kernel stop them, and telling why. */
-#include <sched.h>
-
 #include "hca/common/ib/status.h"
 #include "hca/kverbs/kverbs.h"
 #include "util/clock.h"
@@ -58,9 +56,7 @@ void qp_break(struct shunt_hca_work_qp *qp, int error, const char *cause)
 	if (qp->error)
 		return;
 	/* If the device is being removed, this fails once nothing can land any more. */
-	while (services->broker->ci_data_in(qp->mapped.hca->broker, qp->mapped.handle,
-					    BLOB(stop)) == -ENOMEM)
-		sched_yield();
+	services->broker->ci_data_in(qp->mapped.hca->broker, qp->mapped.handle, BLOB(stop));
 	qp->cause = cause;
 	qp->error = cause ? error : find_cause(qp, &qp->cause);
 	cq_flush_later(&qp->sends);
