@@ -24,7 +24,7 @@ void require_guest(void)
 	exit(1);
 }
 
-bool module_load(const char *file)
+static bool load_with(const char *file, const char *parameters)
 {
 	char path[PATH_MAX];
 	bool loaded;
@@ -32,12 +32,25 @@ bool module_load(const char *file)
 
 	snprintf(path, sizeof(path), "%s/%s", getenv("SHUNT_TEST_MODULES"), file);
 	fd = open(path, O_RDONLY | O_CLOEXEC);
-	loaded = fd >= 0 && (!syscall(SYS_finit_module, fd, "", 0) || errno == EEXIST);
+	loaded = fd >= 0 && (!syscall(SYS_finit_module, fd, parameters, 0) || errno == EEXIST);
 	if (!loaded)
 		perror(path);
 	if (fd >= 0)
 		close(fd);
 	return loaded;
+}
+
+bool module_load(const char *file)
+{
+	return load_with(file, "");
+}
+
+/* The debug kernel has no zone for the device's default of 28 bits. */
+bool edu_load(void)
+{
+	bool has_dma_zone = file_number("/proc/vmstat", "pgalloc_dma ") >= 0;
+
+	return load_with("edu/driver/shunt_edu.ko", has_dma_zone ? "" : "dma_bits=32");
 }
 
 bool module_unload(const char *name)

@@ -23,6 +23,7 @@ void require_guest(void);
 
 /* `file` is relative to the folder of built modules. One that is loaded already counts. */
 bool module_load(const char *file);
+bool edu_load(void);
 bool module_unload(const char *name);
 
 bool file_write(const char *path, const char *text);

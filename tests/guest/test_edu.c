@@ -11,7 +11,7 @@
 
 static int set_up(void **state)
 {
-	return module_load("edu/driver/shunt_edu.ko") ? 0 : -1;
+	return edu_load() ? 0 : -1;
 }
 
 static int tear_down(void **state)

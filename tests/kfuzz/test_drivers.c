@@ -199,7 +199,7 @@ static void fuzz_mock(void **state)
 
 static void fuzz_edu(void **state)
 {
-	assert_true(module_load("edu/driver/shunt_edu.ko"));
+	assert_true(edu_load());
 	fuzz_beside_a_client(&edu_target, "loop", 600);
 	assert_true(module_unload("shunt_edu"));
 }

@@ -21,6 +21,11 @@
 /* A transfer takes a tenth of a second. */
 #define EDU_DRAIN_US (5 * USEC_PER_SEC)
 
+/* QEMU's default. A kernel without CONFIG_ZONE_DMA needs 32, and so a device with that dma_mask. */
+static unsigned int dma_bits = 28;
+module_param(dma_bits, uint, 0444);
+MODULE_PARM_DESC(dma_bits, "Bits of an address that the device's dma_mask option lets through");
+
 struct edu {
 	struct pci_dev *pci;
 	void __iomem *registers;
@@ -166,8 +171,7 @@ static int edu_probe(struct pci_dev *pci, const struct pci_device_id *id)
 	spin_lock_init(&edu->lock);
 	pci_set_drvdata(pci, edu);
 
-	/* QEMU's default; with it the example needs no dma_mask option. */
-	err = dma_set_mask_and_coherent(&pci->dev, DMA_BIT_MASK(28));
+	err = dma_set_mask_and_coherent(&pci->dev, DMA_BIT_MASK(min(dma_bits, 32U)));
 	if (!err)
 		err = pcim_enable_device(pci);
 	if (err)
