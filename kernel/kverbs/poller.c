@@ -185,6 +185,7 @@ void kverbs_poller_leave(struct kverbs_context *context)
 	leave_turns(poller, context);
 	wait_event_lock_irq(poller->turn_ended, poller->serving != context, poller->lock);
 	if (!--user->nr_contexts) {
+		WARN_ON_ONCE(atomic_long_read(&user->device_bytes));
 		list_del(&user->node);
 		kfree(user);
 	}

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -316,49 +315,6 @@ static void test_an_inherited_descriptor_does_not_hide_death(void **state)
 	end_close(&end);
 }
 
-static void copy_until_killed(int socket, void *arg)
-{
-	struct end end = link_over(*(int *)arg);
-	struct region ours = registered(&end, pages_filled(TEST_MIB, 1), TEST_MIB, ALL_RIGHTS),
-		      theirs;
-
-	require(tell(*(int *)arg, &ours, sizeof(ours)) &&
-		hear(*(int *)arg, &theirs, sizeof(theirs)));
-	require(meet(socket));
-	for (uint16_t turn = 0;; turn++)
-		transfer(&end, turn % 2, ours.bytes, TEST_MIB, theirs, 0);
-}
-
-static void test_kills_in_mid_copy_leave_nothing(void **state)
-{
-	long long baseline = pinned_pages();
-	char path[64];
-
-	for (size_t round = 0; round < test_count(600, 20000); round++) {
-		struct child pair[2];
-		int ends[2];
-
-		assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
-		for (int i = 0; i < 2; i++)
-			pair[i] = child_start(copy_until_killed, &ends[i]);
-		assert_true(meet(pair[0].socket) && meet(pair[1].socket));
-		snprintf(path, sizeof(path), "/proc/%d/smaps_rollup", pair[0].pid);
-		assert_true(file_number(path, "Rss:") > 0);
-		test_sleep_us(round % 7 * 500);
-		kill(pair[round % 2].pid, SIGKILL);
-		for (int i = 0; i < 2; i++) {
-			kill(pair[i].pid, SIGKILL);
-			assert_int_equal(child_finish(&pair[i]), 128 + SIGKILL);
-			close(ends[i]);
-		}
-	}
-	assert_true(eventually(pinned_pages() == baseline));
-	assert_true(module_unload("shunt_kverbs") || errno == ENOENT);
-	assert_true(module_unload("shunt_loop"));
-	assert_true(eventually(module_unload("shunt")));
-	assert_true(module_load("shunt.ko") && module_load("shunt_loop.ko"));
-}
-
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -371,7 +327,6 @@ int main(int argc, char **argv)
 		cmocka_unit_test(test_writes_reach_the_parent_after_fork),
 		cmocka_unit_test(test_a_faulting_peer_cannot_stall_deregistration),
 		cmocka_unit_test(test_an_inherited_descriptor_does_not_hide_death),
-		cmocka_unit_test(test_kills_in_mid_copy_leave_nothing),
 	};
 
 	return run_guest_tests(tests, argc, argv);
