@@ -150,7 +150,7 @@ static int take_route(struct shunt_hca_work_qp *qp, const struct ib_route *route
 
 	memcpy(command.peer_gid, route->peer.gid, sizeof(command.peer_gid));
 	error = services->broker->ci_data_in(hca->broker, qp->mapped.handle, BLOB(command));
-	return error ? ib_route_fail(&hca->port, &qp->own, route, strerror(-error)) : 0;
+	return error ? ib_route_fail_errno(&hca->port, &qp->own, route, error) : 0;
 }
 
 int qp_connect(struct shunt_hca_work_qp *qp, const struct shunt_qp_address *address)

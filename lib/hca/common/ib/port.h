@@ -138,6 +138,9 @@ int ib_route_plan(struct ib_port *port, struct nic_endpoint *own,
 		  const struct shunt_qp_address *address, struct ib_route *route);
 int ib_route_fail(const struct ib_port *port, const struct nic_endpoint *own,
 		  const struct ib_route *route, const char *why);
+/* Likewise for the kernel's negative errno, but -ENOMEM stays: the peer may well be reachable. */
+int ib_route_fail_errno(const struct ib_port *port, const struct nic_endpoint *own,
+			const struct ib_route *route, int error);
 
 /* pinning.c */
 /* -ENODEV if the process may pin too little for any use of a NIC. */

@@ -82,3 +82,11 @@ int ib_route_fail(const struct ib_port *port, const struct nic_endpoint *own,
 			port->info->name, nic_format_gid(own->address.gid, here),
 			nic_format_gid(route->peer.gid, there), route->peer.lid, why);
 }
+
+int ib_route_fail_errno(const struct ib_port *port, const struct nic_endpoint *own,
+			const struct ib_route *route, int error)
+{
+	int unreachable = ib_route_fail(port, own, route, strerror(-error));
+
+	return error == -ENOMEM ? error : unreachable;
+}

@@ -83,7 +83,7 @@ int nic_qp_connect(struct nic *nic, struct ibv_qp *qp, struct nic_endpoint *own,
 		return error;
 	/* On RoCE the kernel looks for the route and the neighbour in the first step. */
 	error = start_receiving(nic, qp, own, &route) ?: start_sending(nic, qp, own, &route.peer);
-	return error ? ib_route_fail(&nic->port, own, &route, strerror(error)) : 0;
+	return error ? ib_route_fail_errno(&nic->port, own, &route, -error) : 0;
 }
 
 int nic_qp_set_state(struct ibv_qp *qp, enum ibv_qp_state state)
