@@ -34,41 +34,53 @@ static bool take_arrival(void *arg)
 	return true;
 }
 
-/* Fails only for a shortage of our own, and not because the rank has gone. */
 static int announce(int rank, const struct arrival *own)
 {
 	struct shunt_request *request;
 	struct shunt_peer *peer;
 	int error = peer_of(rank, &peer);
 
-	error = error ?:
-			from_shunt(shunt_am_send(peer, AM_BARRIER, own, sizeof(*own), NULL, 0, NULL,
+	if (!error)
+		error = from_shunt(shunt_am_send(peer, AM_BARRIER, own, sizeof(*own), NULL, 0, NULL,
 						 &request));
-	error = error ?: await_request(&request, NULL);
-	return error == -ENOMEM || error == -ENOBUFS || error == -EMFILE ? error : 0;
+	return error ?: await_request(&request, NULL);
 }
 
-/* Goes on past a rank that is gone, so that all the others hear of it. */
+static void note_loss(struct arrival *own, int rank, char cause[ERROR_BYTES])
+{
+	if (own->lost)
+		return;
+	own->lost = rank + 1;
+	snprintf(cause, ERROR_BYTES, " (%.400s)", ports1_LastError());
+}
+
+/*
+ * Goes on past a rank that is gone, so that all the others hear of it. One that we cannot tell is
+ * lost too: it would wait for us, even if its own news reaches us over a newer connection.
+ */
 static int meet(struct arrival *own)
 {
 	const int size = runtime->size;
+	char cause[ERROR_BYTES] = "";
 
 	for (int distance = 1; distance < size; distance *= 2, own->round++) {
 		int from = (runtime->rank + size - distance) % size;
-		int error = announce((runtime->rank + distance) % size, own);
+		int to = (runtime->rank + distance) % size, error = announce(to, own);
 
-		if (error)
+		if (error == -ENOMEM || error == -ENOBUFS || error == -EMFILE)
 			return error;
+		if (error && error != -ETIMEDOUT)
+			note_loss(own, to, cause);
 		error = await_rank(from, "reach the barrier, or to hear from those that have not",
 				   take_arrival, own);
 		if (error && !check_alive(from))
 			return error;
-		if (error && !own->lost)
-			own->lost = from + 1;
+		if (error)
+			note_loss(own, from, cause);
 	}
 	if (own->lost)
-		return fail(-ECONNRESET, "rank %d did not pass the barrier, but died or gave up",
-			    own->lost - 1);
+		return fail(-ECONNRESET, "rank %d did not pass the barrier, but died or gave up%s",
+			    own->lost - 1, cause);
 	return 0;
 }
 
