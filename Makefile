@@ -110,6 +110,7 @@ More tests
   check-long  check-long-host and check-long-vm: check and check-vm at full counts and sizes
   fuzz        fuzz the parsers for FUZZ_SECONDS ($(FUZZ_SECONDS)) of CPU time
   check-debug-kernel   the guests' tests under KASAN, lockdep and kmemleak, after deps-debug-kernel
+  soak        run 8 ranks with random kills for SOAK_SECONDS ($(SOAK_SECONDS)), and watch their memory
   check-gpu   run the GPU tests, on a real GPU
   check-hw    test the RDMA port NIC=NAME, and write a report to send
   check-nccl-gpu   run PyTorch over the NCCL plug-in, as check-gpu does
