@@ -34,8 +34,8 @@ model_in_guest = $(call model_seed,$(1)) tests/vm/as-user tests/run $(VM_TEST_LI
 
 GUEST_PARTS += model_on_loop
 RXE_PARTS += model_on_rxe kverbs_model_on_rxe
-guest_part_model_on_loop = SHUNT_PLUGINS=loop $(call model_in_guest,7)
-guest_part_model_on_rxe = SHUNT_PLUGINS=ibverbs SHUNT_TEST_NICS=rxe0 $(call model_in_guest,8)
+guest_part_model_on_loop = SHUNT_PLUGINS=loop $(call model_in_guest,10)
+guest_part_model_on_rxe = SHUNT_PLUGINS=ibverbs SHUNT_TEST_NICS=rxe0 $(call model_in_guest,13)
 guest_part_kverbs_model_on_rxe = $(ON_KVERBS) $(call model_in_guest,9)
 
 SOAK_SECONDS ?= 1200

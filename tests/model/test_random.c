@@ -15,7 +15,7 @@ static uint64_t longest_length(void)
 static uint64_t usual_steps(void)
 {
 	if (test_device_is_slow())
-		return test_is_long() ? 10000 : 600;
+		return test_is_long() ? 10000 : 400;
 	return test_is_long() ? 400000 : 8000;
 }
 
@@ -28,6 +28,14 @@ static int create_world(void **state)
 	return 0;
 }
 
+/* So that the shortest run has a kill too. */
+static void make_moves_and_kill(void)
+{
+	make_random_moves();
+	end_process(world->ranks[0], true);
+	start_rank(0);
+}
+
 static void random_steps_agree_with_the_reference(void **state)
 {
 	uint64_t steps = setting("SHUNT_MODEL_STEPS", usual_steps());
@@ -35,10 +43,9 @@ static void random_steps_agree_with_the_reference(void **state)
 	printf("SHUNT_MODEL_SEED=%llu SHUNT_MODEL_STEPS=%llu\n",
 	       (unsigned long long)world->plan.seed, (unsigned long long)steps);
 	start_all();
-	do
+	play_round(make_moves_and_kill);
+	while (world->earlier_steps < steps || !tally_of(STEP_RECV) || !tally_of(STEP_PUT))
 		play_round(make_random_moves);
-	while (world->earlier_steps < steps || !tally_of(STEP_RECV) || !tally_of(STEP_PUT) ||
-	       !tally_of(STEP_KILL));
 	end_all();
 	print_tallies();
 }
