@@ -10,7 +10,7 @@ int first_device_open(const char *plugin, struct shunt_device **device)
 	char path[PATH_MAX];
 	struct shunt_device_list_attr attr = { .size = sizeof(attr),
 					       .plugins = plugin,
-					       .plugin_path = path };
+					       .plugin_path = strcmp(plugin, "edu") ? NULL : path };
 	const struct shunt_device_info *info;
 	struct shunt_device_list *list;
 	int error;

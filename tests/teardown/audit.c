@@ -67,6 +67,23 @@ static size_t pages_charged_to(uint64_t cgroup)
 	return charged;
 }
 
+static bool is_pipe(int fd)
+{
+	struct stat status;
+
+	return !fstat(fd, &status) && S_ISFIFO(status.st_mode);
+}
+
+/* A pipe keeps one spare page, which is charged to one of its writers. */
+static void require_no_pages(uint64_t cgroup)
+{
+	size_t spare = is_pipe(STDOUT_FILENO) + is_pipe(STDERR_FILENO), left;
+
+	if (!eventually((left = pages_charged_to(cgroup)) <= spare) || left)
+		fprintf(stderr, "kernel pages left: %zu; pipes for output: %zu\n", left, spare);
+	require(left <= spare);
+}
+
 static const char *rdma_objects(char *line, int room)
 {
 	FILE *output = popen("rdma resource show rxe0", "r");
@@ -109,7 +126,7 @@ int audit(const struct CMUnitTest *tests, size_t count, int argc, char **argv)
 	require(eventually(pinned_pages() == pins_before));
 	require(eventually(!strcmp(rdma_objects(objects, sizeof(objects)), objects_before)));
 	reload_modules();
-	require(eventually(!pages_charged_to(cgroup)));
+	require_no_pages(cgroup);
 	require(!rmdir(job.cgroup));
 	return status;
 }
