@@ -5,6 +5,7 @@
  * Locks, outermost first:
  *   file->gate        read: any call into the driver; write: tearing the context down
  *   file->control     one control call at a time
+ *   load_lock         one modprobe at a time
  *   hcas_lock         the registry
  *   file->cqs_lock    the CQs that have an eventfd
  *   mmap_lock         taken by pinning, and by drivers that touch user memory
@@ -109,6 +110,7 @@ void broker_file_put(struct broker_file *file);
 
 /* hca.c */
 int broker_hca_next(struct shunt_abi_hca *info);
+int broker_load_driver(const char *driver);
 int broker_hca_attach(struct broker_file *file, u32 id);
 void broker_hca_detach(struct broker_file *file);
 

@@ -181,6 +181,17 @@ static long next_hca(struct shunt_abi_hca __user *arg)
 	return copy_to_user(arg, &info, sizeof(info)) ? -EFAULT : 0;
 }
 
+static long load_driver(const void __user *arg)
+{
+	struct shunt_abi_driver driver;
+
+	if (copy_from_user(&driver, arg, sizeof(driver)))
+		return -EFAULT;
+	if (!memchr(driver.name, '\0', sizeof(driver.name)))
+		return -EINVAL;
+	return broker_load_driver(driver.name);
+}
+
 static long next_event(struct broker_file *file, void __user *arg)
 {
 	struct shunt_abi_event event;
@@ -333,6 +344,8 @@ static long shunt_ioctl(struct file *filp, unsigned int cmd, unsigned long value
 		return doorbell(file, arg);
 	case SHUNT_IOC_NEXT_HCA:
 		return next_hca(arg);
+	case SHUNT_IOC_LOAD_DRIVER:
+		return load_driver(arg);
 	case SHUNT_IOC_NEXT_EVENT:
 		return next_event(file, arg);
 	case SHUNT_IOC_CREATE:
@@ -398,6 +411,9 @@ static void __exit broker_exit(void)
 
 module_init(broker_init);
 module_exit(broker_exit);
+
+module_param_named(mode, shunt_device.mode, ushort, 0444);
+MODULE_PARM_DESC(mode, "The mode of /dev/shunt until udev sets another (0666)");
 
 MODULE_DESCRIPTION("Shunt's broker between HCA drivers and their user-space plug-ins");
 MODULE_LICENSE("Dual MIT/GPL");

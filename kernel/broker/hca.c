@@ -2,10 +2,12 @@
 /* The registry of HCAs, and their removal from under open contexts. */
 #include <linux/capability.h>
 #include <linux/export.h>
+#include <linux/kmod.h>
 #include <linux/slab.h>
 
 #include "broker.h"
 
+static DEFINE_MUTEX(load_lock);
 static DEFINE_MUTEX(hcas_lock);
 static DEFINE_XARRAY(hcas);
 static u32 last_id;
@@ -119,6 +121,33 @@ int broker_hca_next(struct shunt_abi_hca *info)
 	}
 	mutex_unlock(&hcas_lock);
 	return err;
+}
+
+static bool has_hca(const char *driver)
+{
+	struct shunt_hca *hca;
+	unsigned long id;
+
+	mutex_lock(&hcas_lock);
+	xa_for_each(&hcas, id, hca) {
+		if (!strcmp(hca->info.driver, driver))
+			break;
+	}
+	mutex_unlock(&hcas_lock);
+	return hca;
+}
+
+/* The alias's prefix keeps users from loading any module that has not asked for it. */
+int broker_load_driver(const char *driver)
+{
+	if (!is_plain_name(driver))
+		return -EINVAL;
+	if (mutex_lock_killable(&load_lock))
+		return -EINTR;
+	if (!has_hca(driver))
+		request_module("shunt-driver-%s", driver);
+	mutex_unlock(&load_lock);
+	return 0;
 }
 
 static int check_access(struct broker_file *file, struct shunt_hca *hca, u32 id)

@@ -300,4 +300,5 @@ module_init(kverbs_init);
 module_exit(kverbs_exit);
 
 MODULE_DESCRIPTION("Puts Linux's InfiniBand and RoCE drivers behind Shunt's broker");
+MODULE_ALIAS_SHUNT_DRIVER("kverbs");
 MODULE_LICENSE("Dual MIT/GPL");

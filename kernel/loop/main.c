@@ -108,4 +108,5 @@ module_init(loop_init);
 module_exit(loop_exit);
 
 MODULE_DESCRIPTION("Shunt's HCA for processes on one host that do not trust each other");
+MODULE_ALIAS_SHUNT_DRIVER("loop");
 MODULE_LICENSE("Dual MIT/GPL");

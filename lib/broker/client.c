@@ -3,10 +3,12 @@
 #include "broker/client.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "util/fork.h"
 #include "util/log.h"
@@ -25,20 +27,42 @@ static bool inherited(const struct shunt_broker *broker)
 	return broker->generation != fork_generation;
 }
 
+static int explain_open(int error)
+{
+	switch (error) {
+	case -ENOENT:
+	case -ENODEV:
+	case -ENXIO:
+		if (!access("/sys/module/shunt", F_OK))
+			return fail(-ENOENT,
+				    "the shunt kernel module is loaded, but " DEVICE_PATH
+				    " is not its device here: give that to this container");
+		return fail(-ENOENT, "there is no " DEVICE_PATH
+				     ": load the shunt kernel module (modprobe shunt)");
+	case -EACCES:
+		return fail(error, "cannot open " DEVICE_PATH ", as this user is not permitted to: "
+				   "ask to join its group, usually shunt");
+	case -EDQUOT:
+		return fail(error,
+			    "this user has " DEVICE_PATH
+			    " open max_files times: raise it in /sys/module/shunt/parameters");
+	case -EPERM:
+		return fail(error, "cannot open " DEVICE_PATH
+				   ", as a container's or a security module's rule forbids it");
+	default:
+		return fail(error, "cannot open " DEVICE_PATH " for reading and writing: %s",
+			    error_describe(error));
+	}
+}
+
 int broker_dial(uint32_t abi)
 {
 	struct shunt_abi_version version = { .client = abi };
 	int fd = fd_open(open(DEVICE_PATH, O_RDWR | O_CLOEXEC));
 	int error;
 
-	if (fd == -ENOENT || fd == -ENODEV || fd == -ENXIO)
-		return fail(-ENOENT, "there is no " DEVICE_PATH ": load the shunt kernel module");
-	if (fd == -EDQUOT)
-		return fail(fd, "this user has " DEVICE_PATH
-				" open max_files times: raise it in /sys/module/shunt/parameters");
 	if (fd < 0)
-		return fail(fd, "cannot open " DEVICE_PATH " for reading and writing: %s",
-			    error_describe(fd));
+		return explain_open(fd);
 	if (!ioctl(fd, SHUNT_IOC_VERSION, &version))
 		return fd;
 
@@ -81,6 +105,15 @@ static int search(int fd, const char *driver, const char *name, int index,
 		    driver);
 }
 
+/* If this fails, the search that follows says that there is no device. */
+static void load_driver(int fd, const char *driver)
+{
+	struct shunt_abi_driver wanted = { 0 };
+
+	snprintf(wanted.name, sizeof(wanted.name), "%s", driver);
+	ioctl(fd, SHUNT_IOC_LOAD_DRIVER, &wanted);
+}
+
 static int broker_find(const char *driver, int index, struct shunt_abi_hca *hca)
 {
 	int fd = broker_dial(SHUNT_BROKER_ABI);
@@ -88,6 +121,8 @@ static int broker_find(const char *driver, int index, struct shunt_abi_hca *hca)
 
 	if (fd < 0)
 		return fd;
+	if (!index)
+		load_driver(fd, driver);
 	error = search(fd, driver, NULL, index, hca);
 	fd_close(fd);
 	return error;

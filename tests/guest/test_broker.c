@@ -531,7 +531,7 @@ static void open_closed_node(int socket, void *arg)
 {
 	become_ordinary_user();
 	require(open_mock(&broker) == -EACCES);
-	require(strstr(shunt_last_error(), "cannot open /dev/shunt"));
+	require(strstr(shunt_last_error(), "not permitted"));
 }
 
 static void test_a_closed_or_missing_node_is_explained(void **state)
@@ -547,7 +547,7 @@ static void test_a_closed_or_missing_node_is_explained(void **state)
 	error = ops->find(MOCK_DRIVER, 0, &hca);
 	assert_ok(rename("/dev/shunt-away", "/dev/shunt"));
 	assert_result(error, -ENOENT);
-	assert_error_names("load the shunt kernel module");
+	assert_error_names("module is loaded, but");
 }
 
 #define broker_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)

@@ -55,6 +55,11 @@ struct shunt_abi_hca {
 	char unusable[SHUNT_ABI_WHY_MAX]; /* why it cannot be opened, or empty */
 };
 
+/* Has modprobe load a driver that has no HCA yet, by its alias. That there is none is no error. */
+struct shunt_abi_driver {
+	char name[SHUNT_ABI_NAME_MAX];
+};
+
 /*
  * Bytes that only a driver and its plug-in understand. For output, @length is the room on entry
  * and the driver's whole length on return; what does not fit is left off.
@@ -120,5 +125,6 @@ struct shunt_abi_event {
 #define SHUNT_IOC_DATA_OUT _IOWR(SHUNT_IOC_TYPE, 5, struct shunt_abi_call)
 #define SHUNT_IOC_DOORBELL _IOW(SHUNT_IOC_TYPE, 6, struct shunt_abi_doorbell)
 #define SHUNT_IOC_NEXT_EVENT _IOR(SHUNT_IOC_TYPE, 7, struct shunt_abi_event)
+#define SHUNT_IOC_LOAD_DRIVER _IOW(SHUNT_IOC_TYPE, 8, struct shunt_abi_driver)
 
 #endif

@@ -22,6 +22,9 @@
 
 #define SHUNT_DRIVER_API 1
 
+/* Has the module loaded when the plug-in of this name first looks for its devices. */
+#define MODULE_ALIAS_SHUNT_DRIVER(name) MODULE_ALIAS("shunt-driver-" name)
+
 struct device;
 struct page;
 struct shunt_hca;
@@ -71,12 +74,15 @@ struct shunt_hca_desc {
 	void *hca_data;
 };
 
-/* Copies @desc and its strings, but not its ops. Returns an ERR_PTR on failure. */
+/*
+ * Offers an HCA to user space. It copies @desc and its strings, but not its ops. Returns an ERR_PTR
+ * on failure.
+ */
 struct shunt_hca *shunt_hca_register(const struct shunt_hca_desc *desc);
 /* Revokes and destroys every object on the HCA. No call into the driver follows its return. */
 void shunt_hca_unregister(struct shunt_hca *hca);
 
-/* Events. These three may be called from any context, interrupts included. */
+/* Raises an event. These may be called from any context, interrupts included. */
 void shunt_cq_event(struct shunt_object *cq);
 void shunt_object_event(struct shunt_object *obj, enum shunt_abi_event_type type, u32 detail);
 void shunt_hca_event(struct shunt_hca *hca, enum shunt_abi_event_type type, u32 port);
@@ -87,11 +93,13 @@ void shunt_hca_event(struct shunt_hca *hca, enum shunt_abi_event_type type, u32 
 __printf(3, 4) int shunt_refuse(struct shunt_object *obj, int err, const char *format, ...);
 
 /*
- * Reads a blob that grows at its end: one shorter than @size is padded with zeros, down to
+ * Reads a blob that grows at its end. One shorter than @size is padded with zeros, down to
  * @min_size, and a longer one is accepted if the rest is zero.
  */
 int shunt_blob_get(struct shunt_object *obj, const struct shunt_blob *in, void *to, size_t size,
 		   size_t min_size);
+
+/* Fills the blob that ci_data_out returns. */
 int shunt_blob_put(struct shunt_blob *out, const void *from, size_t size, u32 revision);
 
 /*
@@ -99,11 +107,15 @@ int shunt_blob_put(struct shunt_blob *out, const void *from, size_t size, u32 re
  * is a whole number of pages. Once revoked, a mapping reads as zeros and keeps writes to itself.
  * An object's mappings are revoked in the order in which they were made.
  */
+
 #define SHUNT_MAP_READ_ONLY BIT(0)
 #define SHUNT_MAP_WRITE_COMBINE BIT(1) /* MMIO */
 #define SHUNT_MAP_KEEP_CONTENTS BIT(2) /* pages: once revoked it is a private copy, not zeros */
 
-/* Takes its own references, so one page can be mapped into several contexts. */
+/*
+ * Offers pages for mapping. It takes its own references, so one page can be mapped into several
+ * contexts.
+ */
 int shunt_map_pages(struct shunt_object *obj, struct page **pages, size_t count, u32 flags,
 		    u64 *offset);
 /* Allocates zeroed memory that the kernel sees at *@cpu. */
@@ -111,6 +123,8 @@ int shunt_map_alloc(struct shunt_object *obj, size_t size, u32 flags, void **cpu
 /* Allocates zeroed, contiguous memory that the cache-coherent device @dev sees at *@dma. */
 int shunt_map_dma(struct shunt_object *obj, struct device *dev, size_t size, u32 flags, void **cpu,
 		  dma_addr_t *dma, u64 *offset);
+
+/* Offers a device's registers for mapping. */
 int shunt_map_mmio(struct shunt_object *obj, phys_addr_t start, size_t size, u32 flags,
 		   u64 *offset);
 
