@@ -55,18 +55,23 @@ enum {
 	MPIX_QUEUE_CUDA_GRAPH
 };
 
-/* Every rank calls these: the first after cudaSetDevice(), with MPI at MPI_THREAD_MULTIPLE. */
+/*
+ * Starts or ends MPI-ACX. Every rank calls these: the first after cudaSetDevice(), with MPI at
+ * MPI_THREAD_MULTIPLE.
+ */
 int MPIX_Init(void);
 int MPIX_Finalize(void);
 
+/* Starts a send or a receive when a stream or graph gets there. */
 int MPIX_Isend_enqueue(const void *buf, int count, MPI_Datatype datatype, int dest, int tag,
 		       MPI_Comm comm, MPIX_Request *request, int qtype, void *queue);
 int MPIX_Irecv_enqueue(void *buf, int count, MPI_Datatype datatype, int source, int tag,
 		       MPI_Comm comm, MPIX_Request *request, int qtype, void *queue);
 
 /*
- * All four waits set requests to MPIX_REQUEST_NULL, except partitioned ones. These two fill in the
- * statuses each time the queue passes the wait, so those must last as long.
+ * Waits for requests, in a queue or on the host. They become MPIX_REQUEST_NULL, except partitioned
+ * ones. An enqueued wait fills in the statuses each time the queue passes it, so those must last as
+ * long.
  */
 int MPIX_Wait_enqueue(MPIX_Request *request, MPI_Status *status, int qtype, void *queue);
 int MPIX_Waitall_enqueue(int count, MPIX_Request *requests, MPI_Status *statuses, int qtype,
@@ -74,26 +79,37 @@ int MPIX_Waitall_enqueue(int count, MPIX_Request *requests, MPI_Status *statuses
 int MPIX_Wait(MPIX_Request *request, MPI_Status *status);
 int MPIX_Waitall(int count, MPIX_Request *requests, MPI_Status *statuses);
 
-/* What has been started or enqueued still happens, but only a wait makes a receive whole. */
+/*
+ * Frees a request. What has been started or enqueued still happens, but only a wait makes a receive
+ * whole.
+ */
 int MPIX_Request_free(MPIX_Request *request);
 
-/* `count` elements are one partition. Sends meet receives in the order of these calls. */
+/*
+ * Makes a partitioned request. `count` elements are one partition. Sends meet receives in the order
+ * of these calls.
+ */
 int MPIX_Psend_init(const void *buf, int partitions, MPI_Count count, MPI_Datatype datatype,
 		    int dest, int tag, MPI_Comm comm, MPI_Info info, MPIX_Request *request);
 int MPIX_Precv_init(void *buf, int partitions, MPI_Count count, MPI_Datatype datatype, int source,
 		    int tag, MPI_Comm comm, MPI_Info info, MPIX_Request *request);
 
+/* Starts partitioned requests now. */
 int MPIX_Start(MPIX_Request *request);
 int MPIX_Startall(int count, MPIX_Request *requests);
 
+/* Makes or frees what kernels know a partitioned request by. */
 int MPIX_Prequest_create(MPIX_Request request, MPIX_Prequest *prequest);
 int MPIX_Prequest_free(MPIX_Prequest *prequest);
 
-/* Beyond MPI-ACX: starts partitioned requests when the queue gets there. */
+/* Starts partitioned requests when a queue gets there. This goes beyond MPI-ACX. */
 int MPIX_Start_enqueue(MPIX_Request *request, int qtype, void *queue);
 int MPIX_Startall_enqueue(int count, MPIX_Request *requests, int qtype, void *queue);
 
-/* Beyond MPI-ACX: the hub, for <shunt/channel.h>. Channel tags below 2^61 are the program's. */
+/*
+ * Returns the hub, for <shunt/channel.h>. Channel tags below 2^61 are the program's. This goes
+ * beyond MPI-ACX.
+ */
 struct shunt_hub *mpiacx_hub(void);
 
 /* These three are only for the two functions that follow them. */
@@ -117,7 +133,10 @@ int mpiacx_parrived(void *request, int partition, int *flag);
 #define MPIACX_INLINE static inline
 #endif
 
-/* For `request`, the host passes the address of an MPIX_Request, and a kernel an MPIX_Prequest. */
+/*
+ * Lets a partition go. For `request`, the host passes the address of an MPIX_Request, and a kernel
+ * an MPIX_Prequest.
+ */
 MPIACX_INLINE int MPIX_Pready(int partition, void *request)
 {
 #ifdef __CUDA_ARCH__
@@ -131,7 +150,10 @@ MPIACX_INLINE int MPIX_Pready(int partition, void *request)
 #endif
 }
 
-/* A failure sets `*flag` too, so that a loop that polls it ends. */
+/*
+ * Tests whether a partition has arrived. `request` is as for MPIX_Pready(). A failure sets `*flag`
+ * too, so that a loop that polls it ends.
+ */
 MPIACX_INLINE int MPIX_Parrived(void *request, int partition, int *flag)
 {
 #ifdef __CUDA_ARCH__

@@ -55,23 +55,25 @@ SHUNT_API int shunt_am_send(struct shunt_peer *peer, unsigned int id, const void
 			    const struct shunt_op_attr *attr, struct shunt_request **request);
 
 /*
- * Completes once the handlers of all messages sent to the peer so far have returned. It gives
- * -ENOENT if any message since the last flush found no handler.
+ * Starts waiting for a peer's handlers. The request completes once those of all messages sent to
+ * the peer so far have returned. It gives -ENOENT if any message since the last flush found no
+ * handler.
  */
 SHUNT_API int shunt_am_flush(struct shunt_peer *peer, struct shunt_request **request);
 
 /*
- * Inside a handler, and once: starts moving the payload straight into `buffer`, which is host or
- * GPU memory. It also takes a payload that came with its header. If `length` is less than the
- * payload's it does nothing, and gives -EMSGSIZE.
+ * Starts moving a message's payload straight into a buffer. Call it inside the handler, and once.
+ * `buffer` is host or GPU memory. It also takes a payload that came with its header. If `length` is
+ * less than the payload's it does nothing, and gives -EMSGSIZE.
  */
 SHUNT_API int shunt_am_fetch(const struct shunt_am *message, void *buffer, size_t length,
 			     const struct shunt_op_attr *attr, struct shunt_request **request);
 
 /*
- * The same, but in place of a request `then` runs, as a handler and exactly once, when the fetch
- * has ended. It gets the message again, with `buffer` as its payload and with the fetch's result.
- * Its peer is NULL if that has been closed.
+ * Fetches a payload, and then runs a function. It does as shunt_am_fetch(), but in place of a
+ * request `then` runs, as a handler and exactly once, when the fetch has ended. It gets the message
+ * again, with `buffer` as its payload and with the fetch's result. Its peer is NULL if that has
+ * been closed.
  */
 SHUNT_API int shunt_am_fetch_then(const struct shunt_am *message, void *buffer, size_t length,
 				  const struct shunt_op_attr *attr, shunt_am_handler *then,

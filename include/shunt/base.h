@@ -43,10 +43,13 @@ enum shunt_memory_kind {
 	SHUNT_MEMORY_MANAGED,
 };
 
-/* The version of the library that is running, as "MAJOR.MINOR.PATCH". */
+/* Returns the version of the library that is running, as "MAJOR.MINOR.PATCH". */
 SHUNT_API const char *shunt_version(void);
 
-/* Why the calling thread's last failed call failed. Valid until its next call into Shunt. */
+/*
+ * Tells why the calling thread's last failed call failed. The text lasts until the thread's next
+ * call into Shunt.
+ */
 SHUNT_API const char *shunt_last_error(void);
 
 typedef void (*shunt_log_fn)(void *arg, enum shunt_log_level level, const char *message);

@@ -22,7 +22,10 @@ struct shunt_block {
 	uint64_t length;
 };
 
-/* The blocks are copied. They may be empty, overlap, and come in any order. */
+/*
+ * Makes a layout from a list of blocks. The blocks are copied. They may be empty, overlap, and come
+ * in any order.
+ */
 SHUNT_API int shunt_layout_create(const struct shunt_block *blocks, size_t count,
 				  struct shunt_layout **layout);
 
@@ -34,12 +37,15 @@ struct shunt_dimension {
 	uint64_t stride;
 };
 
-/* Blocks of one length on a grid that starts at offset 0. The first dimension varies fastest. */
+/*
+ * Makes a layout of equal blocks on a grid. That starts at offset 0, and its first dimension varies
+ * fastest.
+ */
 SHUNT_API int shunt_layout_create_strided(size_t block_length,
 					  const struct shunt_dimension *dimensions,
 					  unsigned int nr_dimensions, struct shunt_layout **layout);
 
-/* Pending batches do not need it. */
+/* Frees a layout. Pending batches do not need it. */
 SHUNT_API void shunt_layout_destroy(struct shunt_layout *layout);
 
 /* The blocks at one end of a batch. */
@@ -63,14 +69,14 @@ struct shunt_batch {
 };
 
 /*
- * Local blocks count from `buffer`, and lie within its `length` bytes; remote ones count from
- * `offset` in the window. They move in any order. All are checked before any moves: one that is
- * out of bounds gives -ERANGE, and a bad index or a pair of unequal lengths -EINVAL.
+ * Starts a put or a get of many blocks. Local blocks count from `buffer`, and lie within its
+ * `length` bytes; remote ones count from `offset` in the window. They move in any order. All are
+ * checked before any moves: one that is out of bounds gives -ERANGE, and a bad index or a pair of
+ * unequal lengths -EINVAL.
  */
 SHUNT_API int shunt_put_batch(struct shunt_remote *remote, uint64_t offset, const void *buffer,
 			      size_t length, const struct shunt_batch *batch,
 			      const struct shunt_op_attr *attr, struct shunt_request **request);
-
 SHUNT_API int shunt_get_batch(struct shunt_remote *remote, uint64_t offset, void *buffer,
 			      size_t length, const struct shunt_batch *batch,
 			      const struct shunt_op_attr *attr, struct shunt_request **request);

@@ -61,27 +61,31 @@ struct shunt_hub_attr {
 };
 
 /*
- * Every rank calls this. It loads Shunt's kernels, maps the GPUs of the ranks on this host, and
- * starts the proxy. It may wait for the work that the GPU already has.
+ * Creates a hub on a GPU of each rank. Every rank calls this. It loads Shunt's kernels, maps the
+ * GPUs of the ranks on this host, and starts the proxy. It may wait for the work that the GPU
+ * already has.
  */
 SHUNT_API int shunt_hub_create(struct shunt_context *context, const struct shunt_hub_attr *attr,
 			       int timeout_ms, struct shunt_hub **hub);
 
 /*
- * Every rank calls this, before it destroys the context. It waits up to the timeout for started
- * transfers and for the other ranks, then releases what still waits with -ECANCELED, and waits for
- * the GPU. It frees the hub, its channels, transfers and segments, whatever the result.
+ * Destroys a hub. Every rank calls this, before it destroys the context. It waits up to the timeout
+ * for started transfers and for the other ranks, then releases what still waits with -ECANCELED,
+ * and waits for the GPU. It frees the hub, its channels, transfers and segments, whatever the
+ * result.
  */
 SHUNT_API int shunt_hub_destroy(struct shunt_hub *hub, int timeout_ms);
 
+/* Returns the caller's rank in a hub, from 0, or the number of ranks. */
 SHUNT_API int shunt_hub_rank(const struct shunt_hub *hub);
 SHUNT_API int shunt_hub_size(const struct shunt_hub *hub);
 
 #define SHUNT_ANY_RANK (-1)
 
 /*
- * 0, or why all traffic with `rank` has ended: it died, or a wait for it timed out. With
- * SHUNT_ANY_RANK, the first such failure, or else that of a transfer that was freed unasked.
+ * Tells whether traffic with a rank has ended. It returns 0, or why it has: the rank died, or a
+ * wait for it timed out. With SHUNT_ANY_RANK, the first such failure, or else that of a transfer
+ * that was freed unasked.
  */
 SHUNT_API int shunt_hub_status(struct shunt_hub *hub, int rank);
 
@@ -135,7 +139,10 @@ SHUNT_API int shunt_channel_open(struct shunt_hub *hub, int rank, uint64_t tag,
 				 const struct shunt_channel_attr *attr,
 				 struct shunt_channel **channel);
 
-/* Frees the handle. Its transfers stay valid, and its messages wait for the next to be opened. */
+/*
+ * Frees a channel's handle. Its transfers stay valid, and its messages wait for the next to be
+ * opened.
+ */
 SHUNT_API void shunt_channel_close(struct shunt_channel *channel);
 
 struct shunt_channel_info {
@@ -152,6 +159,7 @@ struct shunt_channel_info {
 	uint64_t pending_receive;
 };
 
+/* Tells which path a channel takes, and why. */
 SHUNT_API int shunt_channel_query(struct shunt_channel *channel, struct shunt_channel_info *info);
 
 /* Transfers */
@@ -168,7 +176,7 @@ struct shunt_transfer_attr {
 };
 
 /*
- * These make a transfer, and do not start it. The buffer is device, managed, pinned or pageable
+ * Makes a transfer, and does not start it. The buffer is device, managed, pinned or pageable
  * memory. With NULL, kernels name it, and `length` is the most that they may.
  */
 SHUNT_API int shunt_send_init(struct shunt_channel *channel, const void *buffer, size_t length,
@@ -179,9 +187,10 @@ SHUNT_API int shunt_recv_init(struct shunt_channel *channel, void *buffer, size_
 			      struct shunt_transfer **transfer);
 
 /*
- * May be called at once: the transfer lasts until its enqueued starts and waits have run, and the
- * graphs that hold it are destroyed. Only the program's own kernels must have finished with it.
- * A receive that nothing waits for takes its message, but may never write it to GPU memory.
+ * Frees a transfer. This may be called at once: the transfer lasts until its enqueued starts and
+ * waits have run, and the graphs that hold it are destroyed. Only the program's own kernels must
+ * have finished with it. A receive that nothing waits for takes its message, but may never write it
+ * to GPU memory.
  */
 SHUNT_API void shunt_transfer_free(struct shunt_transfer *transfer);
 
@@ -211,7 +220,7 @@ SHUNT_API int shunt_enqueue_start(struct shunt_queue *queue,
 SHUNT_API int shunt_enqueue_wait(struct shunt_queue *queue, struct shunt_transfer *const *transfers,
 				 size_t count);
 
-/* Both, in one step, which is quicker. */
+/* Enqueues a start and a wait, in one step, which is quicker. */
 SHUNT_API int shunt_enqueue_run(struct shunt_queue *queue, struct shunt_transfer *const *transfers,
 				size_t count);
 
@@ -229,21 +238,25 @@ SHUNT_API int shunt_enqueue_recv(struct shunt_queue *queue, struct shunt_channel
 SHUNT_API int shunt_transfer_start(struct shunt_transfer *const *transfers, size_t count);
 
 /*
- * shunt_enqueue_wait() for the calling thread. Returns the transfer's result, or -EINPROGRESS if
- * it is still pending after the timeout, which may be 0. `status` may be NULL.
+ * Waits for a transfer on the calling thread. It covers the runs that shunt_enqueue_wait() would.
+ * Returns the transfer's result, or -EINPROGRESS if it is still pending after the timeout, which
+ * may be 0. `status` may be NULL.
  */
 SHUNT_API int shunt_transfer_wait(struct shunt_transfer *transfer, int timeout_ms,
 				  struct shunt_transfer_status *status);
 
-/* How its last run ended, as after a stream's wait has been synchronised with; or -EINPROGRESS. */
+/*
+ * Tells how a transfer's last run ended, or gives -EINPROGRESS. Use it once the stream that waited
+ * has been synchronised with.
+ */
 SHUNT_API int shunt_transfer_result(struct shunt_transfer *transfer,
 				    struct shunt_transfer_status *status);
 
 typedef void (*shunt_transfer_fn)(void *user, const struct shunt_transfer_status *status);
 
 /*
- * Waits that are enqueued from now on have the proxy run `fn`, as it does a driver's functions,
- * before they release their queue. That costs each a trip to the CPU.
+ * Has a function run before each wait releases its queue. That holds for waits enqueued from now
+ * on. The proxy runs `fn` as it does a driver's functions, which costs each wait a trip to the CPU.
  */
 SHUNT_API int shunt_transfer_on_awaited(struct shunt_transfer *transfer, shunt_transfer_fn fn);
 
@@ -251,7 +264,9 @@ SHUNT_API int shunt_transfer_on_awaited(struct shunt_transfer *transfer, shunt_t
 SHUNT_API int shunt_partition_ready(struct shunt_transfer *transfer, uint32_t first,
 				    uint32_t count);
 
-/* 1 if a partition of a started receive is whole in its buffer, 0 if not yet, or an error. */
+/*
+ * Tests a partition of a started receive. Returns 1 if it is whole in its buffer, and 0 if not yet.
+ */
 SHUNT_API int shunt_partition_arrived(struct shunt_transfer *transfer, uint32_t partition);
 
 /* Fills in what a kernel passes to <shunt/device.cuh>. Copy it as bytes, as in a parameter. */
@@ -261,15 +276,17 @@ SHUNT_API int shunt_transfer_device(struct shunt_transfer *transfer,
 /* Segments */
 
 /*
- * Every rank calls this, with device or pinned memory of its own, or none. It binds the memory:
- * mapped ranks then write receive buffers within it in one copy, and kernels can put into it.
+ * Binds memory of all ranks together. Every rank calls this, with device or pinned memory of its
+ * own, or none. Mapped ranks then write receive buffers within it in one copy, and kernels can put
+ * into it.
  */
 SHUNT_API int shunt_segment_create(struct shunt_hub *hub, void *address, size_t length,
 				   int timeout_ms, struct shunt_segment **segment);
 
-/* Every rank calls this, once nothing uses the segment. It may wait for the GPU. */
+/* Destroys a segment. Every rank calls this, once nothing uses it. It may wait for the GPU. */
 SHUNT_API int shunt_segment_destroy(struct shunt_segment *segment, int timeout_ms);
 
+/* Fills in what a kernel knows a segment by. Copy it as bytes, as in a parameter. */
 SHUNT_API int shunt_segment_device(struct shunt_segment *segment,
 				   struct shunt_device_segment *handle);
 

@@ -21,12 +21,16 @@ struct CUgraph_st;
 struct CUgraphNode_st;
 
 /*
- * An operation posted with `attr` touches its buffer only after the work that `stream` holds at
- * the time of posting. Posting does not block. NULL is the legacy default stream.
+ * Orders operations behind a CUDA stream. An operation posted with `attr` touches its buffer only
+ * after the work that `stream` holds at the time of posting. Posting does not block. NULL is the
+ * legacy default stream.
  */
 SHUNT_API void shunt_cuda_after_stream(struct shunt_op_attr *attr, struct CUstream_st *stream);
 
-/* Likewise for what `event` has recorded by the time of posting. It may then be reused. */
+/*
+ * Orders operations behind a CUDA event. One posted with `attr` touches its buffer only after what
+ * `event` has recorded by the time of posting. The event may then be reused.
+ */
 SHUNT_API void shunt_cuda_after_event(struct shunt_op_attr *attr, struct CUevent_st *event);
 
 /* Makes `queue` stand for a stream of the hub's GPU, which may be under capture. */

@@ -17,7 +17,9 @@
 #include <shunt/device/puts.cuh>
 #include <shunt/device/transfers.cuh>
 
-/* Gives a transfer that was made with no buffer one for its next run, in device or pinned memory.
+/*
+ * Names the buffer of a transfer's next run. The transfer was made with none, and the buffer is
+ * device or pinned memory.
  */
 SHUNT_DEV_INLINE int shunt_device_set_buffer(struct shunt_device_transfer *copy, const void *buffer,
 					     size_t length)
@@ -59,7 +61,7 @@ SHUNT_DEV_INLINE int64_t shunt_device_wait(enum shunt_scope scope,
 				0);
 }
 
-/* Both, in one step, which is quicker. */
+/* Starts a transfer and waits for it, in one step, which is quicker. */
 SHUNT_DEV_INLINE int64_t shunt_device_run(enum shunt_scope scope,
 					  const struct shunt_device_transfer *transfer)
 {
@@ -86,8 +88,9 @@ SHUNT_DEV_INLINE int64_t shunt_dev_run_on(enum shunt_scope scope,
 }
 
 /*
- * Sends a message, by a transfer that was made with no buffer, and returns its length once the
- * buffer may be reused. For more than a slot holds, that may be only when the peer receives.
+ * Sends a message inside a kernel. The transfer was made with no buffer. Returns the
+ * message's length once the buffer is the caller's again; for more than a slot holds,
+ * that may be only when the peer receives.
  */
 SHUNT_DEV_INLINE int64_t shunt_device_send(enum shunt_scope scope,
 					   const struct shunt_device_transfer *send,
@@ -96,7 +99,7 @@ SHUNT_DEV_INLINE int64_t shunt_device_send(enum shunt_scope scope,
 	return shunt_dev_run_on(scope, send, buffer, length, SHUNT_DEV_SEND);
 }
 
-/* Likewise receives one. */
+/* Receives a message inside a kernel, as shunt_device_send() sends one. */
 SHUNT_DEV_INLINE int64_t shunt_device_recv(enum shunt_scope scope,
 					   const struct shunt_device_transfer *receive,
 					   void *buffer, size_t length)
@@ -152,7 +155,9 @@ SHUNT_DEV_INLINE int shunt_dev_arrived_with_all(const struct shunt_device_transf
 	return !(t->flags & SHUNT_DEV_STAGED) || !outcome || shunt_dev_is_unpacked(t, number);
 }
 
-/* 1 if a partition of a started receive is whole in its buffer, 0 if not yet, or an error. */
+/*
+ * Tests a partition of a started receive. Returns 1 if it is whole in its buffer, and 0 if not yet.
+ */
 SHUNT_DEV_INLINE int shunt_device_arrived(enum shunt_scope scope,
 					  const struct shunt_device_transfer *receive,
 					  uint32_t partition)
@@ -188,8 +193,9 @@ SHUNT_DEV_INLINE int shunt_device_arrived(enum shunt_scope scope,
 #define SHUNT_DEVICE_SIGNAL_ADD (1u << 0)
 
 /*
- * Copies bytes to `offset` in a rank's part of a segment, and then sets the aligned word at
- * `signal_offset` there: whoever sees the signal sees the bytes. `from` may be reused on return.
+ * Copies bytes into a rank's part of a segment, and then signals. They go to `offset`, and the
+ * aligned word at `signal_offset` is set: whoever sees the signal sees the bytes. `from` may be
+ * reused on return.
  */
 SHUNT_DEV_INLINE int shunt_device_put_signal(enum shunt_scope scope,
 					     const struct shunt_device_segment *segment, int rank,
@@ -231,8 +237,9 @@ SHUNT_DEV_INLINE int shunt_device_put_signal(enum shunt_scope scope,
 }
 
 /*
- * Waits until the word at `signal_offset` in our own part is at least `value`. It fails if `rank`
- * does, which is the one expected to signal, or SHUNT_ANY_RANK.
+ * Waits for a signal inside a kernel. That is until the word at `signal_offset` in our own part is
+ * at least `value`. It fails if `rank` does, which is the one expected to signal, or
+ * SHUNT_ANY_RANK.
  */
 SHUNT_DEV_INLINE int shunt_device_wait_signal(enum shunt_scope scope,
 					      const struct shunt_device_segment *segment, int rank,

@@ -99,9 +99,14 @@ struct shunt_device_list;
 /* Loads the plug-ins and lists their devices. An empty list is no error. */
 SHUNT_API int shunt_device_list_create(const struct shunt_device_list_attr *attr,
 				       struct shunt_device_list **list);
+
+/* Frees a list. Devices that were opened from it stay open. */
 SHUNT_API void shunt_device_list_destroy(struct shunt_device_list *list);
 
-/* Devices come by falling priority, then NULL. The list owns them. */
+/*
+ * Returns a listed device, or NULL past the last. They come by falling priority, and the list owns
+ * them.
+ */
 SHUNT_API const struct shunt_device_info *
 shunt_device_list_get(const struct shunt_device_list *list, int index);
 

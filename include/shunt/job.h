@@ -41,35 +41,39 @@ struct shunt_job_attr {
 };
 
 /*
- * Every rank calls this, and it returns once all have, making progress on the worker meanwhile.
- * The ranks come from `allgather`, torchrun's variables or PMIx. With no launcher the job has one
- * rank; with one that Shunt cannot use, the result is -EOPNOTSUPP. No peer is connected yet.
+ * Joins the job that a launcher has started. Every rank calls this, and it returns once all have,
+ * making progress on the worker meanwhile. The ranks come from `allgather`, torchrun's variables or
+ * PMIx. With no launcher the job has one rank; with one that Shunt cannot use, the result is
+ * -EOPNOTSUPP. No peer is connected yet.
  */
 SHUNT_API int shunt_job_join(struct shunt_worker *worker, const struct shunt_job_attr *attr,
 			     int timeout_ms, struct shunt_job **job);
 
 /*
- * Makes progress until every rank has called this, so that none is gone when a slower one first
- * connects to it. Fails with -ETIMEDOUT, or -ECONNRESET if a rank has died or given up, and names
- * the ranks. Frees the job whatever the result. Its peers stay open: they are the worker's.
+ * Leaves a job. Makes progress until every rank has called this, so that none is gone when a slower
+ * one first connects to it. Fails with -ETIMEDOUT, or -ECONNRESET if a rank has died or given up,
+ * and names the ranks. Frees the job whatever the result. Its peers stay open: they are the
+ * worker's.
  */
 SHUNT_API int shunt_job_leave(struct shunt_job *job, int timeout_ms);
 
-/* The caller's rank, from 0, and the number of ranks. */
+/* Returns the caller's rank, from 0, or the number of ranks. */
 SHUNT_API int shunt_job_rank(const struct shunt_job *job);
 SHUNT_API int shunt_job_size(const struct shunt_job *job);
 
-/* A rank's host. Hosts are told apart by name, and numbered from 0 in order of their lowest ranks.
+/*
+ * Returns a rank's host. Hosts are told apart by name, and numbered from 0 in order of their lowest
+ * ranks.
  */
 SHUNT_API int shunt_job_host(const struct shunt_job *job, int rank);
 
 /*
- * The peer of any rank, the caller's too. The first call does as shunt_connect(), and later ones
- * give the same handle until it is closed.
+ * Gives the peer of any rank, the caller's too. The first call does as shunt_connect(), and later
+ * ones give the same handle until it is closed.
  */
 SHUNT_API int shunt_job_peer(struct shunt_job *job, int rank, struct shunt_peer **peer);
 
-/* The rank of a peer, such as a status names, or -ENOENT if it is not in the job. */
+/* Returns the rank of a peer, such as a status names; -ENOENT if it is not in the job. */
 SHUNT_API int shunt_job_rank_of(const struct shunt_job *job, const struct shunt_peer *peer);
 
 #ifdef __cplusplus

@@ -32,16 +32,16 @@ struct shunt_window_attr {
 };
 
 /*
- * Lets the worker's peers, present and future, reach host or GPU memory if they have the key. The
- * memory must stay in place until the window is destroyed. Windows may overlap.
+ * Opens host or GPU memory to the peers that have its key. Those are any of the worker's, present
+ * and future. The memory must stay in place until the window is destroyed. Windows may overlap.
  */
 SHUNT_API int shunt_window_create(struct shunt_worker *worker, void *address, size_t length,
 				  const struct shunt_window_attr *attr,
 				  struct shunt_window **window);
 
 /*
- * Revokes the key, and makes progress for up to `timeout_ms` while a peer is in the middle of an
- * access. After 0 the handle is freed, and nothing touches the memory. After -EBUSY something
+ * Revokes a window's key. It makes progress for up to `timeout_ms` while a peer is in the middle of
+ * an access. After 0 the handle is freed, and nothing touches the memory. After -EBUSY something
  * still may: keep the memory, and call this again.
  */
 SHUNT_API int shunt_window_destroy(struct shunt_window *window, int timeout_ms);
@@ -53,6 +53,7 @@ struct shunt_key {
 	uint8_t bytes[SHUNT_KEY_BYTES];
 };
 
+/* Gives the key that peers open a window by. */
 SHUNT_API int shunt_window_key(struct shunt_window *window, struct shunt_key *key);
 
 /* Remotes */
@@ -64,7 +65,7 @@ SHUNT_API int shunt_window_key(struct shunt_window *window, struct shunt_key *ke
 SHUNT_API int shunt_remote_open(struct shunt_peer *peer, const void *key, size_t length,
 				struct shunt_remote **remote);
 
-/* Pending operations go on. A remote outlives its peer, but not its worker. */
+/* Frees a remote. Pending operations go on. A remote outlives its peer, but not its worker. */
 SHUNT_API void shunt_remote_close(struct shunt_remote *remote);
 
 /* These complete only while the target's worker makes progress, as its progress thread does. */
@@ -98,10 +99,12 @@ SHUNT_API int shunt_remote_query(struct shunt_remote *remote, const void *buffer
 
 /* Operations. A range beyond the window gives -ERANGE, and a write to a read-only one -EACCES. */
 
+/* Starts copying a buffer into a peer's window. */
 SHUNT_API int shunt_put(struct shunt_remote *remote, uint64_t offset, const void *buffer,
 			size_t length, const struct shunt_op_attr *attr,
 			struct shunt_request **request);
 
+/* Starts copying from a peer's window into a buffer. */
 SHUNT_API int shunt_get(struct shunt_remote *remote, uint64_t offset, void *buffer, size_t length,
 			const struct shunt_op_attr *attr, struct shunt_request **request);
 
@@ -116,8 +119,9 @@ enum shunt_atomic_op {
 };
 
 /*
- * Changes an aligned 64-bit word, atomically with respect to all such calls, whatever their paths.
- * `old` is NULL, or host memory that holds the word's former value once the operation completes.
+ * Changes an aligned 64-bit word in a peer's window. That is atomic with respect to all such calls,
+ * whatever their paths. `old` is NULL, or host memory that holds the word's former value once the
+ * operation completes.
  */
 SHUNT_API int shunt_atomic(struct shunt_remote *remote, uint64_t offset, enum shunt_atomic_op op,
 			   uint64_t operand, uint64_t compare, uint64_t *old,
@@ -136,21 +140,31 @@ struct shunt_signal {
 	uint64_t value;
 };
 
-/* A put, and then the signal: whoever sees it sees all the data. If the put fails there is none. */
+/*
+ * Starts a put that a signal follows. Whoever sees the signal sees all the data. If the put fails
+ * there is none.
+ */
 SHUNT_API int shunt_put_signal(struct shunt_remote *remote, uint64_t offset, const void *buffer,
 			       size_t length, const struct shunt_signal *signal,
 			       const struct shunt_op_attr *attr, struct shunt_request **request);
 
-/* At the target: makes progress until a word of host memory is at least `value`, or -ETIMEDOUT. */
+/*
+ * Waits for a signal, at its target. It makes progress until a word of host memory is at least
+ * `value`, or fails with -ETIMEDOUT.
+ */
 SHUNT_API int shunt_signal_wait(struct shunt_worker *worker, const uint64_t *word, uint64_t value,
 				int timeout_ms);
 
-/* The operations posted to the peer so far take effect before any later one. It does not wait. */
+/*
+ * Orders a peer's operations. Those posted so far take effect before any later one. It does not
+ * wait.
+ */
 SHUNT_API int shunt_fence(struct shunt_peer *peer);
 
 /*
- * Completes once all operations posted so far to `peer`, or with SHUNT_ANY_PEER to any, have. It
- * gives the first error, since the last flush, of those that were posted with no request.
+ * Starts waiting for the operations posted so far. The request completes once all those to `peer`,
+ * or with SHUNT_ANY_PEER to any, have. It gives the first error, since the last flush, of those
+ * that were posted with no request.
  */
 SHUNT_API int shunt_flush(struct shunt_worker *worker, struct shunt_peer *peer,
 			  struct shunt_request **request);

@@ -56,10 +56,14 @@ struct shunt_context_attr {
 	const char *topo_map;
 };
 
+/*
+ * Creates a context: loads the plug-ins, and reads the settings from the environment. One is enough
+ * for a process.
+ */
 SHUNT_API int shunt_context_create(const struct shunt_context_attr *attr,
 				   struct shunt_context **context);
 
-/* Also destroys the context's workers and frees its memory. */
+/* Destroys a context and its workers, and frees its memory. */
 SHUNT_API void shunt_context_destroy(struct shunt_context *context);
 
 /* Memory */
@@ -74,13 +78,17 @@ struct shunt_alloc_attr {
 };
 
 /*
- * Allocates page-aligned memory that peers on this host can map, so that it moves in one copy.
- * Any other memory can be sent and received too. Host memory comes zeroed, and a child of fork()
- * shares it rather than gets a copy.
+ * Allocates memory that peers on this host can map, so that it moves in one copy. It is
+ * page-aligned. Any other memory can be sent and received too. Host memory comes zeroed, and a
+ * child of fork() shares it rather than gets a copy.
  */
 SHUNT_API int shunt_alloc(struct shunt_context *context, size_t length,
 			  const struct shunt_alloc_attr *attr, void **buffer);
-/* Fails with -EBUSY while a window of <shunt/rma.h> is open on the memory. */
+
+/*
+ * Frees what shunt_alloc() gave. Fails with -EBUSY while a window of <shunt/rma.h> is open on the
+ * memory.
+ */
 SHUNT_API int shunt_free(struct shunt_context *context, void *buffer);
 
 /* The memory is only sent from, and need not be writable. */
@@ -92,16 +100,19 @@ struct shunt_register_attr {
 };
 
 /*
- * Promises that the memory stays in place until shunt_deregister(), so that devices which pin
- * memory do so once, here, and not for each transfer. Ranges may overlap. A peer that is sent a
- * part of the range through such a device can read all of it. Past RLIMIT_MEMLOCK this fails with
- * -ENOMEM; the memory can be sent and received all the same.
+ * Has devices pin a range of memory once, and not for each transfer. The memory must stay in place
+ * until shunt_deregister(). Ranges may overlap. A peer that is sent a part of the range through
+ * such a device can read all of it. Past RLIMIT_MEMLOCK this fails with -ENOMEM; the memory can be
+ * sent and received all the same.
  */
 SHUNT_API int shunt_register(struct shunt_context *context, void *address, size_t length,
 			     const struct shunt_register_attr *attr,
 			     struct shunt_registration **registration);
 
-/* Fails with -EBUSY while a device uses the registration for a pending transfer. */
+/*
+ * Ends a registration. Fails with -EBUSY while a device uses the registration for a pending
+ * transfer.
+ */
 SHUNT_API int shunt_deregister(struct shunt_context *context,
 			       struct shunt_registration *registration);
 
@@ -115,8 +126,8 @@ struct shunt_gpu_info {
 };
 
 /*
- * Describes GPU number `gpu`. Past the last one it fails with -ENODEV, and the error says why if
- * there is none. This initialises the GPU driver, which does not survive fork().
+ * Describes a GPU, by its ordinal. Past the last one it fails with -ENODEV, and the error says why
+ * if there is none. This initialises the GPU driver, which does not survive fork().
  */
 SHUNT_API int shunt_gpu_query(int gpu, struct shunt_gpu_info *info);
 
@@ -139,8 +150,9 @@ struct shunt_worker_attr {
 };
 
 /*
- * If the thread has a current CUDA context, this loads small kernels into it, which waits for the
- * work that the context holds.
+ * Creates a worker: one thread's queues, and an address for peers to connect to. If the thread has
+ * a current CUDA context, this loads small kernels into it, which waits for the work that the
+ * context holds.
  */
 SHUNT_API int shunt_worker_create(struct shunt_context *context,
 				  const struct shunt_worker_attr *attr,
@@ -158,18 +170,21 @@ SHUNT_API void shunt_worker_destroy(struct shunt_worker *worker);
 SHUNT_API int shunt_progress(struct shunt_worker *worker);
 
 /*
- * Makes progress until something has happened since this call last returned (a request
- * completed, a message or a peer came, a peer failed), or fails with -ETIMEDOUT. On a shared
- * worker each thread hears of everything.
+ * Makes progress until something has happened, or fails with -ETIMEDOUT. That is, since this call
+ * last returned, a request has completed, a message or a peer has come, or a peer has failed. On a
+ * shared worker each thread hears of everything.
  */
 SHUNT_API int shunt_worker_wait(struct shunt_worker *worker, int timeout_ms);
 
-/* A descriptor that becomes readable after shunt_worker_arm(), for one thread's poll() or epoll. */
+/*
+ * Returns a descriptor for one thread's poll() or epoll. It becomes readable only after
+ * shunt_worker_arm(), and stays the worker's.
+ */
 SHUNT_API int shunt_worker_fd(struct shunt_worker *worker);
 
 /*
- * Call last before sleeping on the descriptor. Returns 0 if it is safe to sleep, and -EBUSY if
- * something has happened since the last call: test your requests, then call it again.
+ * Prepares to sleep on shunt_worker_fd(). Call it last. Returns 0 if it is safe to sleep, and
+ * -EBUSY if something has happened since the last call: test your requests, then call it again.
  */
 SHUNT_API int shunt_worker_arm(struct shunt_worker *worker);
 
@@ -192,6 +207,7 @@ struct shunt_worker_stats {
 	uint64_t peer_failures;
 };
 
+/* Reads a worker's counters. */
 SHUNT_API int shunt_worker_stats(struct shunt_worker *worker, struct shunt_worker_stats *stats);
 
 /* Peers */
@@ -205,6 +221,10 @@ struct shunt_address {
 	uint8_t bytes[SHUNT_ADDRESS_BYTES];
 };
 
+/*
+ * Gives the address by which others connect to a worker. It holds a secret: pass it only to those
+ * who may.
+ */
 SHUNT_API int shunt_worker_address(struct shunt_worker *worker, struct shunt_address *address);
 
 /*
@@ -228,35 +248,37 @@ struct shunt_secret_attr {
 };
 
 /*
- * Also takes connections at `host_port`: "HOST:PORT", "[IPV6]:PORT", or ":PORT" for all
- * addresses. Returns the port, which the system picks if PORT is 0. Beyond loopback it needs a
- * secret, or SHUNT_SECRET_NONE.
+ * Has a worker take connections at a host and port too. `host_port` is "HOST:PORT", "[IPV6]:PORT",
+ * or ":PORT" for all addresses. Returns the port, which the system picks if PORT is 0. Beyond
+ * loopback it needs a secret, or SHUNT_SECRET_NONE.
  */
 SHUNT_API int shunt_listen(struct shunt_worker *worker, const char *host_port,
 			   const struct shunt_secret_attr *attr);
 
 /*
- * Asks the worker that listens at `host_port` for its address, then does as shunt_connect(). Until
- * that worker answers, or is there at all, this makes progress and waits, up to the timeout.
+ * Connects to a worker that has called shunt_listen(). It asks for that worker's address, then does
+ * as shunt_connect(). Until that worker answers, or is there at all, this makes progress and waits,
+ * up to the timeout.
  */
 SHUNT_API int shunt_connect_host(struct shunt_worker *worker, const char *host_port,
 				 const struct shunt_secret_attr *attr, int timeout_ms,
 				 struct shunt_peer **peer);
 
 /*
- * 0 when connected, -EINPROGRESS while connecting, -ENOTCONN once the peer has closed,
- * -ECONNRESET if it died, -EHOSTUNREACH if its host fell silent, or the error that broke the
- * connection.
+ * Tells the state of a connection: 0 when connected, -EINPROGRESS while connecting, -ENOTCONN once
+ * the peer has closed, -ECONNRESET if it died, -EHOSTUNREACH if its host fell silent, or the error
+ * that broke the connection.
  */
 SHUNT_API int shunt_peer_status(struct shunt_peer *peer);
 
 /*
- * Waits up to `timeout_ms` for transfers with the peer to finish, then closes it and frees the
- * handle. The peer can still receive every send that completed. Requests that remain complete
- * with -ECANCELED; if transfers were among them the result is -ETIMEDOUT, and the peer is closed
- * all the same. Only with -EBUSY does the handle stay valid: the peer has stopped in the middle
- * of writing a buffer from shunt_alloc(), so try again once it runs or dies. A device that still
- * holds completed sends gets at least 2 s to deliver them, or else the result is -ETIMEDOUT too.
+ * Closes a peer, and frees the handle. It first waits up to `timeout_ms` for transfers with the
+ * peer to finish. The peer can still receive every send that completed. Requests that remain
+ * complete with -ECANCELED; if transfers were among them the result is -ETIMEDOUT, and the peer is
+ * closed all the same. Only with -EBUSY does the handle stay valid: the peer has stopped in the
+ * middle of writing a buffer from shunt_alloc(), so try again once it runs or dies. A device that
+ * still holds completed sends gets at least 2 s to deliver them, or else the result is -ETIMEDOUT
+ * too.
  */
 SHUNT_API int shunt_peer_close(struct shunt_peer *peer, int timeout_ms);
 
@@ -279,6 +301,7 @@ enum shunt_protocol {
 	SHUNT_PROTOCOL_DIRECT,
 };
 
+/* Names a protocol, for people. */
 SHUNT_API const char *shunt_protocol_name(enum shunt_protocol protocol);
 
 struct shunt_path {
@@ -319,7 +342,8 @@ SHUNT_API int shunt_path_query(struct shunt_peer *peer, const void *buffer, size
 #define SHUNT_OP_AFTER_EVENT (1u << 2)
 /*
  * For a tagged receive whose buffer is watched as it fills: each 8-byte word goes from its old
- * value to the message's in one step. The buffer must be 8-byte aligned.
+ * value to the message's in one step. The buffer must be 8-byte aligned, and where a NIC or a GPU
+ * does the copying, the sender's too.
  */
 #define SHUNT_OP_WHOLE_WORDS (1u << 3)
 /* For a tagged send: however short, it moves only once it is matched, as a long one does. */
@@ -361,8 +385,9 @@ SHUNT_API int shunt_tag_recv(struct shunt_worker *worker, struct shunt_peer *pee
 			     const struct shunt_op_attr *attr, struct shunt_request **request);
 
 /*
- * Makes progress, then returns 1 and describes the message that such a receive would take, or
- * returns 0. If `peer` is gone and has left no such message, fails with its status.
+ * Looks for a message without receiving it. Makes progress, then returns 1 and describes the
+ * message that such a receive would take, or returns 0. If `peer` is gone and has left no such
+ * message, fails with its status.
  */
 SHUNT_API int shunt_tag_probe(struct shunt_worker *worker, struct shunt_peer *peer, uint64_t tag,
 			      uint64_t mask, struct shunt_status *status);
@@ -370,14 +395,15 @@ SHUNT_API int shunt_tag_probe(struct shunt_worker *worker, struct shunt_peer *pe
 /* Requests */
 
 /*
- * Returns -EINPROGRESS, after making progress, while the request is pending. Otherwise frees it,
- * sets `*request` to NULL, fills `status` (which may be NULL), and returns the operation's result.
+ * Tests whether a request has completed. Returns -EINPROGRESS, after making progress, while the
+ * request is pending. Otherwise frees it, sets `*request` to NULL, fills `status` (which may be
+ * NULL), and returns the operation's result.
  */
 SHUNT_API int shunt_test(struct shunt_request **request, struct shunt_status *status);
 
 /*
- * Like shunt_test(), but spins briefly and then sleeps until the request completes. On
- * -ETIMEDOUT it is still pending, and the error says what it waits for.
+ * Waits for a request. It does as shunt_test(), but spins briefly and then sleeps until the request
+ * completes. On -ETIMEDOUT it is still pending, and the error says what it waits for.
  */
 SHUNT_API int shunt_wait(struct shunt_request **request, int timeout_ms,
 			 struct shunt_status *status);

@@ -25,14 +25,15 @@ struct shunt_snapshot_attr {
 };
 
 /*
- * Fails with -EACCES unless the caller owns the process or is root, with -ESRCH if there is no
- * such process, with -ENODATA if it has no worker, and with -EPROTO if its Shunt is not this one.
+ * Takes a snapshot of a process's workers. Fails with -EACCES unless the caller owns the process or
+ * is root, with -ESRCH if there is no such process, with -ENODATA if it has no worker, and with
+ * -EPROTO if its Shunt is not this one.
  */
 SHUNT_API int shunt_snapshot_create(int pid, const struct shunt_snapshot_attr *attr,
 				    struct shunt_snapshot **snapshot);
-SHUNT_API void shunt_snapshot_destroy(struct shunt_snapshot *snapshot);
 
-/* In the records, `worker` and `peer` are numbers from 1, unique in the process as in its trace. */
+/* Frees a snapshot. */
+SHUNT_API void shunt_snapshot_destroy(struct shunt_snapshot *snapshot);
 
 /* A thread is waiting in a call on the worker. */
 #define SHUNT_STAT_WAITING (1u << 0)
@@ -123,17 +124,19 @@ struct shunt_stat_operation {
 	char waits_for[SHUNT_STAT_TEXT_BYTES];
 };
 
-/* Each fills record number `index`, from 0, or returns -ENOENT past the last. */
+/*
+ * Reads a record of a snapshot. `index` counts from 0, and gives -ENOENT past the last. Traffic is
+ * ordered by peer, and operations come oldest first. In the records, `worker` and `peer` are
+ * numbers from 1, unique in the process as in its trace.
+ */
 SHUNT_API int shunt_snapshot_worker(const struct shunt_snapshot *snapshot, size_t index,
 				    struct shunt_stat_worker *worker);
 SHUNT_API int shunt_snapshot_peer(const struct shunt_snapshot *snapshot, size_t index,
 				  struct shunt_stat_peer *peer);
-/* Ordered by peer. */
 SHUNT_API int shunt_snapshot_traffic(const struct shunt_snapshot *snapshot, size_t index,
 				     struct shunt_stat_traffic *traffic);
 SHUNT_API int shunt_snapshot_fallback(const struct shunt_snapshot *snapshot, size_t index,
 				      struct shunt_stat_fallback *fallback);
-/* The oldest first. */
 SHUNT_API int shunt_snapshot_operation(const struct shunt_snapshot *snapshot, size_t index,
 				       struct shunt_stat_operation *operation);
 

@@ -37,17 +37,21 @@ struct shunt_topo_attr {
 
 /* Reads the machine and groups its NICs. Without hwloc, this machine is taken to be flat. */
 SHUNT_API int shunt_topo_create(const struct shunt_topo_attr *attr, struct shunt_topo **topo);
+
+/* Frees a topology that shunt_topo_create() made. */
 SHUNT_API void shunt_topo_destroy(struct shunt_topo *topo);
 
 /*
- * Groups again, as if the NICs and GPUs in `without` (bus ids or names, comma-separated; NULL for
- * none) were absent. Returns the number of groups. What earlier calls returned becomes invalid.
+ * Groups again, as if some NICs and GPUs were absent. `without` has their bus ids or names,
+ * comma-separated, or is NULL for none. Returns the number of groups. What earlier calls returned
+ * becomes invalid.
  */
 SHUNT_API int shunt_topo_regroup(struct shunt_topo *topo, const char *without);
 
 /*
- * The topology by which the context's workers choose NICs, read at the first need. It lasts as
- * long as the context. If any device leaves the host or is `lo`, there is at least one group.
+ * Gives the topology by which a context's workers choose NICs. It is read at the first need, and
+ * lasts as long as the context. If any device leaves the host or is `lo`, there is at least one
+ * group.
  */
 SHUNT_API int shunt_context_topo(struct shunt_context *context, const struct shunt_topo **topo);
 
@@ -95,15 +99,18 @@ struct shunt_topo_gpu {
 	const char *why;
 };
 
-/* Each kind comes by ascending bus id, then NULL. A group's index is its number. */
+/*
+ * Returns a group, NIC or GPU, or NULL past the last. Each kind comes by ascending bus id, and a
+ * group's index is its number.
+ */
 SHUNT_API const struct shunt_topo_group *shunt_topo_group_get(const struct shunt_topo *topo,
 							      int index);
 SHUNT_API const struct shunt_topo_nic *shunt_topo_nic_get(const struct shunt_topo *topo, int index);
 SHUNT_API const struct shunt_topo_gpu *shunt_topo_gpu_get(const struct shunt_topo *topo, int index);
 
 /*
- * The number of the group for the GPU with this bus id, or with NULL for the calling thread's
- * CPUs. Fails with -ENOENT if there is no such GPU, and -ENODEV if there is no group.
+ * Returns the number of a GPU's group. With NULL for the bus id, that of the calling thread's CPUs.
+ * Fails with -ENOENT if there is no such GPU, and -ENODEV if there is no group.
  */
 SHUNT_API int shunt_topo_nearest(const struct shunt_topo *topo, const char *gpu_bus_id);
 
@@ -117,7 +124,7 @@ enum shunt_topo_format {
 	SHUNT_TOPO_SVG,
 };
 
-/* Writes and flushes. */
+/* Writes a topology to a file, and flushes that. */
 SHUNT_API int shunt_topo_write(const struct shunt_topo *topo, enum shunt_topo_format format,
 			       FILE *file);
 

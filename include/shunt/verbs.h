@@ -36,14 +36,16 @@ struct shunt_device_attr {
 };
 
 /*
- * Opens the device called `name`, or with NULL the first that has SHUNT_CAP_CONNECTS. `list` may
- * be destroyed afterwards; with NULL, the default list is searched.
+ * Opens a device. With NULL for `name`, it is the first that has SHUNT_CAP_CONNECTS. `list` may be
+ * destroyed afterwards; with NULL, the default list is searched.
  */
 SHUNT_API int shunt_device_open(struct shunt_device_list *list, const char *name,
 				const struct shunt_device_attr *attr, struct shunt_device **device);
+
+/* Closes a device, once its objects have been destroyed. */
 SHUNT_API int shunt_device_close(struct shunt_device *device);
 
-/* The device owns the result. */
+/* Describes an open device, which owns the result. */
 SHUNT_API const struct shunt_device_info *shunt_device_query(const struct shunt_device *device);
 
 enum shunt_port_state {
@@ -60,13 +62,16 @@ struct shunt_port_info {
 	uint32_t mtu;
 };
 
-/* Ports are numbered from 0. */
+/* Describes a port. Ports are numbered from 0. */
 SHUNT_API int shunt_port_query(struct shunt_device *device, uint32_t port,
 			       struct shunt_port_info *info);
 
 /* Protection domains and memory regions */
 
-/* A key works only on the QPs and SRQs of the PD in which it was registered. */
+/*
+ * Creates or destroys a protection domain. A key works only on the QPs and SRQs of the PD in which
+ * it was registered.
+ */
 SHUNT_API int shunt_pd_create(struct shunt_device *device, struct shunt_pd **pd);
 SHUNT_API int shunt_pd_destroy(struct shunt_pd *pd);
 
@@ -76,20 +81,28 @@ SHUNT_API int shunt_pd_destroy(struct shunt_pd *pd);
 #define SHUNT_ACCESS_REMOTE_READ (1u << 2)
 #define SHUNT_ACCESS_REMOTE_ATOMIC (1u << 3)
 
-/* The memory must stay mapped while it is registered. Peers name it by its address here. */
+/*
+ * Registers memory with a device. It must stay mapped while it is registered. Peers name it by its
+ * address here.
+ */
 SHUNT_API int shunt_mr_register(struct shunt_pd *pd, void *address, size_t length, uint32_t access,
 				struct shunt_mr **mr);
 
-/* Nothing lands in the memory afterwards: work that still uses its keys fails. */
+/*
+ * Ends a region's registration. Nothing lands in the memory afterwards: work that still uses its
+ * keys fails.
+ */
 SHUNT_API int shunt_mr_deregister(struct shunt_mr *mr);
 
 /*
- * Call it once work has completed into GPU memory, before letting the GPU read that. It does
- * nothing without SHUNT_CAP_GPU_FLUSH, for other memory, or for a GPU that orders a NIC's writes
- * itself. -EOPNOTSUPP says that the GPU has no flush: only work launched from now on sees the data.
+ * Makes what a device has written visible to the GPU. Call it once work has completed into GPU
+ * memory, before letting the GPU read that. It does nothing without SHUNT_CAP_GPU_FLUSH, for other
+ * memory, or for a GPU that orders a NIC's writes itself. -EOPNOTSUPP says that the GPU has no
+ * flush: only work launched from now on sees the data.
  */
 SHUNT_API int shunt_mr_flush(struct shunt_mr *mr);
 
+/* Returns a region's key: the one for local work requests, or the one for peers. */
 SHUNT_API uint64_t shunt_mr_lkey(const struct shunt_mr *mr);
 SHUNT_API uint64_t shunt_mr_rkey(const struct shunt_mr *mr);
 
@@ -175,6 +188,7 @@ enum shunt_wc_status {
 	SHUNT_WC_GENERAL,
 };
 
+/* Names a completion's status, for people. */
 SHUNT_API const char *shunt_wc_status_name(enum shunt_wc_status status);
 
 /* `imm` is valid. */
@@ -201,6 +215,7 @@ struct shunt_cq_attr {
 	uint32_t depth;
 };
 
+/* Creates or destroys a completion queue. */
 SHUNT_API int shunt_cq_create(struct shunt_device *device, const struct shunt_cq_attr *attr,
 			      struct shunt_cq **cq);
 SHUNT_API int shunt_cq_destroy(struct shunt_cq *cq);
@@ -211,15 +226,19 @@ SHUNT_API int shunt_cq_destroy(struct shunt_cq *cq);
  */
 SHUNT_API int shunt_cq_poll(struct shunt_cq *cq, struct shunt_wc *wc, int max);
 
-/* Like shunt_cq_poll(), but spins briefly, then sleeps until it has one, or -ETIMEDOUT. */
+/*
+ * Waits for completions. It does as shunt_cq_poll(), but spins briefly, then sleeps until it has
+ * one, or fails with -ETIMEDOUT.
+ */
 SHUNT_API int shunt_cq_wait(struct shunt_cq *cq, struct shunt_wc *wc, int max, int timeout_ms);
 
-/* A descriptor for poll() or epoll. It stays the CQ's: neither read nor close it. */
+/* Returns a descriptor for poll() or epoll. It stays the CQ's: neither read nor close it. */
 SHUNT_API int shunt_cq_fd(struct shunt_cq *cq);
 
 /*
- * Clears the descriptor. After 0 it is safe to sleep: the next completion, or work for a software
- * device, makes it readable. After -EBUSY or a wake-up, poll and arm again.
+ * Prepares to sleep on shunt_cq_fd(), and clears it. After 0 it is safe to sleep: the next
+ * completion, or work for a software device, makes it readable. After -EBUSY or a wake-up, poll and
+ * arm again.
  */
 SHUNT_API int shunt_cq_arm(struct shunt_cq *cq);
 
@@ -233,6 +252,7 @@ struct shunt_srq_attr {
 	uint32_t reserved;
 };
 
+/* Creates or destroys a receive queue that QPs can share. */
 SHUNT_API int shunt_srq_create(struct shunt_pd *pd, const struct shunt_srq_attr *attr,
 			       struct shunt_srq **srq);
 SHUNT_API int shunt_srq_destroy(struct shunt_srq *srq);
@@ -264,10 +284,11 @@ struct shunt_qp_attr {
 	uint32_t port;
 };
 
+/* Creates a reliable queue pair, which is not yet connected. */
 SHUNT_API int shunt_qp_create(struct shunt_pd *pd, const struct shunt_qp_attr *attr,
 			      struct shunt_qp **qp);
 
-/* Drops its pending work, and its completions that have not been polled. */
+/* Destroys a QP. That drops its pending work, and its completions that have not been polled. */
 SHUNT_API int shunt_qp_destroy(struct shunt_qp *qp);
 
 #define SHUNT_QP_ADDRESS_BYTES 96
@@ -277,6 +298,7 @@ struct shunt_qp_address {
 	uint8_t bytes[SHUNT_QP_ADDRESS_BYTES];
 };
 
+/* Gives the address that the other end passes to shunt_qp_connect(). */
 SHUNT_API int shunt_qp_address(struct shunt_qp *qp, struct shunt_qp_address *address);
 
 enum shunt_ib_link {
@@ -306,22 +328,25 @@ struct shunt_ib_address {
 	uint8_t reserved[6];
 };
 
-/* Fails with -EINVAL for the address of any other kind of QP. */
+/*
+ * Converts the address of a QP on InfiniBand or RoCE. Reading that of any other kind fails with
+ * -EINVAL.
+ */
 SHUNT_API int shunt_ib_address_read(const struct shunt_qp_address *address,
 				    struct shunt_ib_address *ib);
 SHUNT_API int shunt_ib_address_build(const struct shunt_ib_address *ib,
 				     struct shunt_qp_address *address);
 
 /*
- * Each end calls this once, with the other's address, or a QP with its own. It does not block,
- * and sends may be posted straight away. Receives may be posted even before.
+ * Connects a QP. Each end calls this once, with the other's address, or a QP with its own. It does
+ * not block, and sends may be posted straight away. Receives may be posted even before.
  */
 SHUNT_API int shunt_qp_connect(struct shunt_qp *qp, const struct shunt_qp_address *address);
 
 /*
- * Makes progress, then returns -ENOTCONN before shunt_qp_connect(), -EINPROGRESS while connecting,
- * or 0. A broken QP gives -ECANCELED after shunt_qp_abort(), -ECONNRESET if the peer is gone, or
- * another error; shunt_last_error() then tells what broke it.
+ * Tells the state of a QP. Makes progress, then returns -ENOTCONN before shunt_qp_connect(),
+ * -EINPROGRESS while connecting, or 0. A broken QP gives -ECANCELED after shunt_qp_abort(),
+ * -ECONNRESET if the peer is gone, or another error; shunt_last_error() then tells what broke it.
  */
 SHUNT_API int shunt_qp_status(struct shunt_qp *qp);
 
@@ -333,11 +358,14 @@ SHUNT_API int shunt_qp_abort(struct shunt_qp *qp);
  * and the rest were not; `bad` may be NULL. -EAGAIN means that the queue is full: poll, and retry.
  */
 
-/* Rings the doorbell once. With a NULL chain, that is all it does. */
+/*
+ * Posts sends, RDMA and atomics. It rings the doorbell once; with a NULL chain, that is all it
+ * does.
+ */
 SHUNT_API int shunt_post_send(struct shunt_qp *qp, const struct shunt_send_wr *wr,
 			      const struct shunt_send_wr **bad);
 
-/* A send that finds no receive waits for one, and so does the work behind it. */
+/* Posts receives. A send that finds no receive waits for one, and so does the work behind it. */
 SHUNT_API int shunt_post_recv(struct shunt_qp *qp, const struct shunt_recv_wr *wr,
 			      const struct shunt_recv_wr **bad);
 SHUNT_API int shunt_post_srq_recv(struct shunt_srq *srq, const struct shunt_recv_wr *wr,
