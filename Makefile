@@ -4,7 +4,7 @@
 MAKEFLAGS += --no-print-directory
 
 # These change what the other goals find, so they finish before the others are even read.
-FIRST_GOALS := $(filter clean deps deps-all,$(MAKECMDGOALS))
+FIRST_GOALS := $(filter clean deps deps-all deps-deb,$(MAKECMDGOALS))
 LATER_GOALS := $(filter-out $(FIRST_GOALS),$(MAKECMDGOALS))
 
 ifneq ($(and $(FIRST_GOALS),$(LATER_GOALS)),)
@@ -20,6 +20,10 @@ else
 
 O ?= build
 PREFIX ?= /usr/local
+# Below PREFIX.
+LIBDIR ?= lib
+# Empty leaves run paths out, for a LIBDIR that the system searches.
+RPATH ?= 1
 CFLAGS ?= -O2 -g
 # A list for -fsanitize=.
 SANITIZE ?=
@@ -43,6 +47,7 @@ JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 # Makes its goals at once, shows each one's output when it ends, and goes on past a failure.
 SIDE_BY_SIDE = $(MAKE) $(JOBS) --keep-going --output-sync=recurse
 
+VERSION := $(shell sed -n 's/^.define SHUNT_VERSION_[A-Z]* //p' include/shunt/base.h | paste -sd.)
 PUBLIC_HEADERS := $(shell find include -name '*.h')
 DEVICE_HEADERS := $(shell find include -name '*.cuh')
 
@@ -50,13 +55,14 @@ DEVICE_HEADERS := $(shell find include -name '*.cuh')
 .DELETE_ON_ERROR:
 .SECONDARY:
 .SECONDEXPANSION:
-.PHONY: all clean deps deps-all help install
+.PHONY: all always clean deps deps-all deps-deb help
 
 $(O)/obj/%.o: %.c
 	$(call quiet,CC) $(COMPILE) -c $< -o $@
 
 include lib/build.mk $(wildcard lib/adapters/*/build.mk)
--include tools/build.mk examples/build.mk tests/build.mk kernel/build.mk tests/vm/build.mk
+include tools/build.mk tools/man/build.mk tools/install/build.mk examples/build.mk
+include tests/build.mk kernel/build.mk tests/vm/build.mk
 -include $(filter-out tests/vm/build.mk,$(wildcard tests/*/build.mk))
 include tests/lint.mk
 
@@ -69,17 +75,6 @@ all:
 	@$(if $(HAS_MPI),,echo "Left out: libmpi-acx; it needs Open MPI or MPICH (MPICC=$(MPICC)).")
 	@echo "Left out: the kernel modules, which only loop and kverbs need (make modules)."
 
-# Programs find the library, and it its plug-ins, by these relative places.
-install: $(LIBSHUNT) $(PLUGINS) $(TOOLS)
-	@for header in $(PUBLIC_HEADERS) $(DEVICE_HEADERS); do \
-		install -D -m 644 $$header "$(DESTDIR)$(PREFIX)/$$header" || exit; done
-	@install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(O)/lib/$(SONAME)
-	@ln -sf $(SONAME) "$(DESTDIR)$(PREFIX)/lib/libshunt.so"
-	@install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/shunt" $(PLUGINS)
-	@install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(TOOLS)
-	@echo "Installed Shunt in $(DESTDIR)$(PREFIX)."
-	@[ -n "$(DESTDIR)" ] || echo "Programs find it after ldconfig, or by an rpath of $(PREFIX)/lib."
-
 PACKAGES := gcc libc6-dev libcmocka-dev libhwloc-dev libibverbs-dev linux-libc-dev make
 CI_PACKAGES += clang-format clang-tidy g++ pyflakes3 python3 shellcheck util-linux
 
@@ -88,6 +83,9 @@ deps:
 
 deps-all:
 	@tools/install-packages $(sort $(PACKAGES) $(CI_PACKAGES) $(VM_PACKAGES))
+
+deps-deb:
+	@tools/install-packages $(PACKAGES) build-essential debhelper dh-dkms
 
 clean:
 	rm -rf $(O)
@@ -98,11 +96,12 @@ Getting started
   all         build the library, the plug-ins, the tools and the examples (the default)
   demo        list the devices, verify a transfer, and measure latency and bandwidth
   check       run the user-space tests: no root, QEMU or CUDA
-  install     copy headers, library, plug-ins and tools to $$DESTDIR$$PREFIX ($(PREFIX))
   clean       remove $(O)
-Kernel
+Installing
+  install     copy libraries, headers, tools and manual to $$DESTDIR$$PREFIX ($(PREFIX)); uninstall
+  deb         build Debian packages in $(O)/deb; deps-deb installs what that needs
   modules     build the kernel modules, for the headers in KDIR
-  install-kernel-headers   install what a driver outside this tree builds against
+  install-dkms   have DKMS build and install them for each kernel; uninstall-dkms
 More tests
   deps-all    install what check-all, check-long and lint need
   check-all   $(CI_CHECKS) and check-vm
@@ -123,7 +122,7 @@ Speed
   bench       compare with ucx_perftest on host memory; UCX=FOLDER names an installed UCX
   bench-gpu   likewise on GPU memory, under a private MPS daemon
 Variables: O (output folder), V=1, WERROR=1, SANITIZE=address, SUITES="hca verbs", CC, CFLAGS,
-  MPICC
+  MPICC, LIBDIR=lib64, RPATH=
 endef
 
 help:

@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-# The kernel modules, their linters, and the headers that drivers build against.
+# The kernel modules, and their linters.
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
-KERNEL_INCLUDEDIR ?= $(PREFIX)/include/shunt-kernel
 
 KERNEL_RELEASE = $(shell cut -s -d'"' -f2 $(KDIR)/include/generated/utsrelease.h 2>/dev/null)
 MODULE_DIR = $(abspath $(O))/modules/$(KERNEL_RELEASE)
@@ -32,7 +31,7 @@ for_kernel = kernel=$$(tests/vm/fetch $(1)) && SHUNT_SYSROOT=$$kernel \
 	$(MAKE) $(2) KDIR=$$kernel/build \
 	KBUILD_FLAGS='W=1 KCFLAGS=-Werror C=1 CF=-Wsparse-error'
 
-.PHONY: modules modules-6.1 modules-6.12 lint-checkpatch install-kernel-headers
+.PHONY: modules modules-6.1 modules-6.12 lint-checkpatch
 
 modules:
 	$(if $(KERNEL_RELEASE),,$(error $(KDIR) has no kernel headers: install them, or set KDIR))
@@ -49,8 +48,3 @@ lint-kernel: $(KERNELS:%=drivers-%) lint-checkpatch
 lint-checkpatch:
 	@tools=$$(tests/vm/fetch checkpatch) && $$tools/scripts/checkpatch.pl --no-tree --quiet \
 		--strict --show-types --ignore $(CHECKPATCH_IGNORE) --file $(KERNEL_C_FILES)
-
-# A folder of their own keeps the C library's headers out of a kernel build.
-install-kernel-headers:
-	install -D -m 644 -t $(DESTDIR)$(KERNEL_INCLUDEDIR)/shunt kernel/include/shunt/driver.h
-	install -D -m 644 -t $(DESTDIR)$(KERNEL_INCLUDEDIR)/shunt/abi include/shunt/abi/broker.h

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # libshunt, and a plug-in for each folder under lib/hca.
 
-SONAME := libshunt.so.0
+SOVERSION := 0
+SONAME := libshunt.so.$(SOVERSION)
 LIBSHUNT := $(O)/lib/libshunt.so
 
 RING_SOURCES := $(wildcard lib/hca/common/ring*.c)
@@ -28,8 +29,11 @@ PLUGIN_NAMES := $(filter-out common $(if $(HAS_IBV),,$(IBV_PLUGINS)) $(if $(BUIL
 	$(notdir $(wildcard lib/hca/*)))
 PLUGINS := $(PLUGIN_NAMES:%=$(O)/lib/shunt/shunt-%.so)
 
-# For programs one folder below $(O), so that they run from there with no environment set.
-LINK_LIBSHUNT = -L$(O)/lib -lshunt -Wl,-rpath,'$$ORIGIN/../lib'
+# $(call rpath,FOLDER), counted from the file that is linked.
+rpath = $(if $(RPATH),-Wl$(COMMA)-rpath$(COMMA)'$$ORIGIN$(1)')
+COMMA := ,
+# For programs one folder below $(O) or PREFIX, so that they run with no environment set.
+LINK_LIBSHUNT = -L$(O)/lib -lshunt $(foreach folder,$(sort lib $(LIBDIR)),$(call rpath,/../$(folder)))
 NVCC_LINK_LIBSHUNT = -L$(O)/lib -lshunt -Xlinker '-rpath=$$ORIGIN/../lib'
 
 $(O)/obj/lib/%.o: SHUNT_CPPFLAGS += -Ilib
@@ -37,7 +41,13 @@ $(O)/obj/lib/%.o: SHUNT_CFLAGS += -fno-plt -fno-semantic-interposition
 
 include lib/channel/build.mk
 
-$(O)/lib/$(SONAME): $(call objects,$(LIB_SOURCES)) $(KERNEL_OBJECT) lib/libshunt.map
+# Changes only with the settings that shape run paths, and has everything linked again.
+LAYOUT := $(O)/obj/layout
+$(LAYOUT): always
+	@mkdir -p $(@D) && [ "$$(cat $@ 2>/dev/null)" = '$(LIBDIR) $(RPATH)' ] || \
+		echo '$(LIBDIR) $(RPATH)' >$@
+
+$(O)/lib/$(SONAME): $(call objects,$(LIB_SOURCES)) $(KERNEL_OBJECT) lib/libshunt.map $(LAYOUT)
 	$(call quiet,LINK) $(LINK) -shared -Wl,-soname,$(SONAME),--version-script=lib/libshunt.map \
 		-Wl,-z,defs,-Bsymbolic-functions $(filter %.o,$^) -ldl -o $@
 

@@ -60,8 +60,8 @@ guest-programs: $(TOOLS) $(verbs_TESTS) $(transport_TESTS) $(guest_TESTS)
 drivers-6.1 drivers-6.12 drivers-debug: drivers-%: modules-% vm-prefix
 	+@$(call for_kernel,$*,test-drivers)
 
-vm-prefix: $(LIBSHUNT) $(PLUGINS) $(TOOLS)
-	@$(MAKE) -s install install-kernel-headers PREFIX=$(VM_PREFIX) DESTDIR= >/dev/null
+vm-prefix: installable
+	@$(MAKE) -s install PREFIX=$(VM_PREFIX) DESTDIR= >/dev/null
 
 # The example is built as a vendor would: elsewhere, by its own Makefile, from installed headers.
 test-drivers:

@@ -15,11 +15,9 @@ has_mpi = $(shell $(1) -include mpi.h -fsyntax-only -xc /dev/null 2>/dev/null &&
 mpi_cppflags = $(patsubst -I%,-isystem %,$(filter -I%,$(shell $(1) -show 2>/dev/null)))
 HAS_MPI := $(call has_mpi,$(MPICC))
 
-.PHONY: install-mpix mpix-always
-
 # $(call mpi_objects,NAME,MPICC): compiles X.c as $(O)/obj/NAME/X.o, anew if the MPI changes.
 define mpi_objects
-$(O)/obj/$(1)/mpi: mpix-always
+$(O)/obj/$(1)/mpi: always
 	@mkdir -p $$(@D) && { echo '$(2) $(abspath $(O))'; $(2) -show 2>&1; } >$$@.new; \
 		cmp -s $$@.new $$@ || cp $$@.new $$@
 $(O)/obj/$(1)/%.o: private override CC = $(2)
@@ -52,12 +50,11 @@ $(eval $(call mpix_library,$(LIBMPIX),mpix,$(MPICC)))
 # The installed one looks for libshunt under PREFIX.
 INSTALLED_MPIX := $(O)/obj/mpix/installed/libmpi-acx.a
 $(O)/obj/mpix/installed/loader.o: private override CC = $(MPICC)
-$(O)/obj/mpix/installed/loader.o: lib/adapters/mpix/loader.c mpix-always
-	$(call quiet,MPICC) $(COMPILE) -DLIBSHUNT_FOLDER='"$(PREFIX)/lib"' -c $< -o $@
+$(O)/obj/mpix/installed/loader.o: lib/adapters/mpix/loader.c always
+	$(call quiet,MPICC) $(COMPILE) -DLIBSHUNT_FOLDER='"$(PREFIX)/$(LIBDIR)"' -c $< -o $@
 $(eval $(call mpix_library,$(INSTALLED_MPIX),mpix,$(MPICC),$(O)/obj/mpix/installed/loader.o))
 
-install-mpix: $(INSTALLED_MPIX)
-	@install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $< $(<:.a=.so)
+$(INSTALLED_MPIX:.a=.so): $(INSTALLED_MPIX) ;
 
 all: $(if $(HAS_MPI),$(LIBMPIX))
-install: $(if $(HAS_MPI),install-mpix)
+INSTALLED_LIBRARIES += $(if $(HAS_MPI),$(INSTALLED_MPIX) $(INSTALLED_MPIX:.a=.so))

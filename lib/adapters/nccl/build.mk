@@ -7,12 +7,8 @@ $(O)/obj/lib/adapters/nccl/%.o: SHUNT_CPPFLAGS := $(SHUNT_CPPFLAGS)
 
 # It stays loaded, because version 10 has no call that would end the threads of an aborted job.
 $(NCCL_PLUGIN): $(call objects,$(wildcard lib/adapters/nccl/*.c)) $(LIBSHUNT)
-	$(call quiet,LINK) $(LINK) -shared -Wl,-z,defs,-z,nodelete,-rpath,'$$ORIGIN' \
+	$(call quiet,LINK) $(LINK) -shared -Wl,-z,defs,-z,nodelete,-soname,$(@F) $(call rpath,) \
 		$(filter %.o,$^) -L$(O)/lib -lshunt -ldl -o $@
 
-.PHONY: install-nccl
-install-nccl: $(NCCL_PLUGIN)
-	@install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(NCCL_PLUGIN)
-
 all: $(NCCL_PLUGIN)
-install: install-nccl
+INSTALLED_LIBRARIES += $(NCCL_PLUGIN)

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # libshunt-ports1, which sees nothing of Shunt but its installed headers.
 
-PORTS1_SONAME := libshunt-ports1.so.0
+PORTS1_SONAME := libshunt-ports1.so.$(SOVERSION)
 LIBPORTS1 := $(O)/lib/libshunt-ports1.so
 PORTS1_MAP := lib/adapters/ports1/ports1.map
 
@@ -10,15 +10,10 @@ $(O)/obj/lib/adapters/ports1/%.o: SHUNT_CPPFLAGS := $(SHUNT_CPPFLAGS)
 $(O)/lib/$(PORTS1_SONAME): $(call objects,$(wildcard lib/adapters/ports1/*.c)) $(PORTS1_MAP) \
 		$(LIBSHUNT)
 	$(call quiet,LINK) $(LINK) -shared -Wl,-soname,$(PORTS1_SONAME),--version-script=$(PORTS1_MAP) \
-		-Wl,-z,defs,-rpath,'$$ORIGIN' $(filter %.o,$^) -L$(O)/lib -lshunt -o $@
+		-Wl,-z,defs $(call rpath,) $(filter %.o,$^) -L$(O)/lib -lshunt -o $@
 
 $(LIBPORTS1): $(O)/lib/$(PORTS1_SONAME)
 	$(call quiet,LN) ln -sf $(PORTS1_SONAME) $@
 
-.PHONY: install-ports1
-install-ports1: $(LIBPORTS1)
-	@install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib" $(O)/lib/$(PORTS1_SONAME)
-	@ln -sf $(PORTS1_SONAME) "$(DESTDIR)$(PREFIX)/lib/libshunt-ports1.so"
-
 all: $(LIBPORTS1)
-install: install-ports1
+INSTALLED_LIBRARIES += $(O)/lib/$(PORTS1_SONAME) $(LIBPORTS1)
