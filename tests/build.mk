@@ -2,7 +2,7 @@
 # The user-space suites. tests/SUITE/test_NAME.c becomes $(O)/tests/SUITE-NAME, linked with
 # tests/support and with the suite's other C files.
 
-CMOCKA_SUITES := util hca verbs memory transport rma rails tcp job ports1 nccl tools observe
+CMOCKA_SUITES := util formats hca verbs memory transport rma rails tcp job ports1 nccl tools observe
 CMOCKA_SUITES += limits $(if $(HAS_IBV),rdma)
 CMOCKA_SUITES += $(if $(HAS_HWLOC),topo) $(if $(BUILDS_MLX5),mlx5)
 SUPPORT_OBJECTS := $(call objects,$(wildcard tests/support/*.c))
