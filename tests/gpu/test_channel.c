@@ -579,7 +579,7 @@ static void take_quick_ways(struct team *team)
 
 static void a_lone_transfer_meets_an_early_or_a_late_partner(int rank, int socket)
 {
-	teams_run(2, WAY_MAPPED | WAY_PROXY, take_quick_ways, NULL);
+	teams_run(2, WAYS_USUAL, take_quick_ways, NULL);
 }
 
 /* The receiver has half as many, so one of its own arrives with two of the sender's. */

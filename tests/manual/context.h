@@ -11,7 +11,15 @@
 #include <stdio.h>
 #include <sys/epoll.h>
 
-enum { BYTES, DONE, FAILED, NR_PAGES, PAGE_BYTES, PHASE_SOLVE, STORE };
+enum {
+	BYTES,
+	DONE,
+	FAILED,
+	NR_PAGES,
+	PAGE_BYTES,
+	PHASE_SOLVE,
+	STORE
+};
 
 extern struct shunt_context *context;
 extern struct shunt_worker *worker;
