@@ -116,12 +116,15 @@ static void bystander(int socket, void *arg)
 	end_close(&end);
 }
 
-/* A NIC goes on while its process stands still, and may finish what that has begun. */
+/*
+ * A NIC goes on while its process stands still, and may finish what that has begun. Another host's
+ * kernel may find room for a few more messages.
+ */
 static bool may_succeed(enum moment moment, int index, bool is_nic)
 {
-	if (!is_nic || !index)
-		return false;
-	return moment == DURING_EAGER_SENDS ? index < MAX_DOOMED - 1 : moment >= DURING_A_STREAM;
+	if (moment == DURING_EAGER_SENDS)
+		return (is_nic || test_spans_hosts()) && index && index < MAX_DOOMED - 1;
+	return is_nic && index && moment >= DURING_A_STREAM;
 }
 
 static void survive(enum moment moment, bool sleeps)
