@@ -116,15 +116,23 @@ static void bystander(int socket, void *arg)
 	end_close(&end);
 }
 
-/*
- * A NIC goes on while its process stands still, and may finish what that has begun. Another host's
- * kernel may find room for a few more messages.
- */
+/* A NIC goes on while its process stands still, and may finish what that has begun. */
 static bool may_succeed(enum moment moment, int index, bool is_nic)
 {
-	if (moment == DURING_EAGER_SENDS)
-		return (is_nic || test_spans_hosts()) && index && index < MAX_DOOMED - 1;
-	return is_nic && index && moment >= DURING_A_STREAM;
+	if (!is_nic || !index)
+		return false;
+	return moment == DURING_EAGER_SENDS ? index < MAX_DOOMED - 1 : moment >= DURING_A_STREAM;
+}
+
+/* The victim's sockets close one by one, and meanwhile the queue may move to another rail. */
+static bool may_drain(struct end *end, enum moment moment)
+{
+	struct shunt_path path = { .size = sizeof(path) };
+
+	if (moment != DURING_EAGER_SENDS)
+		return false;
+	assert_ok(shunt_path_query(end->peer, &path, sizeof(path), &path));
+	return path.nr_listed > 1;
 }
 
 static void survive(enum moment moment, bool sleeps)
@@ -140,11 +148,13 @@ static void survive(enum moment moment, bool sleeps)
 	pthread_t killer;
 	struct end end;
 	char *buffer;
+	bool drains;
 	int count;
 
 	join_victim(&end, &doomed, moment);
 	buffer = buffer_new(&end, VICTIM_BYTES, shared);
 	count = post_doomed(&end, moment, buffer, requests);
+	drains = may_drain(&end, moment);
 	assert_true(tell(third.socket, &end.address, sizeof(end.address)));
 	assert_ok(pthread_create(&killer, NULL, kill_soon, &killing));
 	for (int i = 0; i < count; i++) {
@@ -153,7 +163,7 @@ static void survive(enum moment moment, bool sleeps)
 
 		while (result == -EINPROGRESS)
 			result = shunt_test(&requests[i], NULL);
-		if (result || !may_succeed(moment, i, is_nic))
+		if (result || !(may_succeed(moment, i, is_nic) || (drains && i)))
 			assert_result(result, expected);
 		assert_null(requests[i]);
 	}
