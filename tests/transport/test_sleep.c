@@ -221,6 +221,7 @@ static void idle_peers_are_heard_when_they_speak(void **state)
 	uint64_t seed = 0;
 	struct end hub;
 
+	require(nr_peers);
 	end_open(&hub, NULL);
 	for (struct pair *pair = pairs; pair < pairs + nr_peers; pair++) {
 		pair->a = hub;
