@@ -17,6 +17,9 @@ $(CONNECTX): $(call objects,$(wildcard tests/connectx/model/*.c)) tests/connectx
 	@tests/connectx/make-sysfs $(@D)
 
 .PHONY: check-connectx
+# Outside the condition, since `deps-all` may be about to install libmlx5.
+CI_PACKAGES += ibverbs-utils iproute2 perftest
+
 ifeq ($(BUILDS_MLX5),)
 
 check-connectx:
@@ -48,7 +51,6 @@ RERUNS += connectx
 rerun_connectx = $(call on_connectx,mlx5) $(O)/tests/verbs-conformance_errors
 $(O)/tests/verbs-conformance_errors: | $(CONNECTX)
 
-CI_PACKAGES += ibverbs-utils iproute2 perftest
 CI_CHECKS += check-connectx
 
 check-connectx: all $(CONNECTX) $(O)/tests/connectx-tools $$(ALL_ON_CONNECTX) \
