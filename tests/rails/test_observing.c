@@ -18,7 +18,11 @@ static void a_failure_shows_in_shunt_stat_and_in_the_trace(void **state)
 	count_warnings();
 	setenv("FAKENIC_DEVICES", "2", 1);
 	assert_ok(shunt_trace_open(trace_path, &attr));
-	pair_open(&duet.pair, NULL);
+	end_open(&duet.pair.a, NULL);
+	/* With two here as well, the failed device might return with the other as its partner. */
+	setenv("FAKENIC_DEVICES", "1", 1);
+	end_open(&duet.pair.b, NULL);
+	pair_connect(&duet.pair);
 	duet_begin(&duet, TEST_MIB);
 	assert_ok(duet_run(&duet, 2));
 	nic->is_out_of_retries = true;
@@ -39,7 +43,7 @@ static void a_failure_shows_in_shunt_stat_and_in_the_trace(void **state)
 	duet_end(&duet);
 	assert_ok(shunt_trace_close());
 	read_trace(trace_path);
-	assert_int_equal(count_events("fallback", 'i', "the rail on fakenic1"), 2);
+	assert_int_equal(count_events("fallback", 'i', "the rail on fakenic1"), 1);
 	assert_int_equal(count_events("rail up", 'i', "\"again\":1"), 2);
 }
 
