@@ -12,23 +12,6 @@
 #define SPIN_NS (20 * NS_PER_US)
 #define POLLS_PER_CLOCK_READ 8
 
-const char *shunt_wc_status_name(enum shunt_wc_status status)
-{
-	static const char *const names[] = {
-		[SHUNT_WC_SUCCESS] = "success",
-		[SHUNT_WC_FLUSHED] = "flushed",
-		[SHUNT_WC_LOCAL_LENGTH] = "local length error",
-		[SHUNT_WC_LOCAL_PROTECTION] = "local protection error",
-		[SHUNT_WC_REMOTE_ACCESS] = "remote access error",
-		[SHUNT_WC_REMOTE_INVALID_REQUEST] = "remote invalid request",
-		[SHUNT_WC_REMOTE_OPERATION] = "remote operation error",
-		[SHUNT_WC_PEER_GONE] = "peer gone",
-		[SHUNT_WC_GENERAL] = "general error",
-	};
-
-	return (size_t)status < ARRAY_SIZE(names) ? names[status] : "unknown status";
-}
-
 int shunt_cq_create(struct shunt_device *device, const struct shunt_cq_attr *user_attr,
 		    struct shunt_cq **result)
 {

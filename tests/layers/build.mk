@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-# The direction of includes.
+# The direction of includes, and of symbols in libshunt, which alone links many layers together.
 
 CI_CHECKS += check-layers
 
 .PHONY: check-layers
-check-layers:
-	@tests/layers/check.py
+check-layers: $(call objects,$(LIB_SOURCES))
+	@tests/layers/check.py $(O)/obj $^

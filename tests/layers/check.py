@@ -1,9 +1,13 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
-"""Fails if a source includes a header against the direction of the layers."""
+"""Fails if an include, or a symbol of the given objects, goes against the direction of the layers.
+
+Usage: check.py OBJECT_FOLDER OBJECT...
+"""
 
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -34,12 +38,16 @@ def resolve(source, name):
     return next((path for path in paths if path.exists()), None)
 
 
+def includes_in(text):
+    return re.findall(r'^\s*#\s*include\s*([<"])(.*)[">]', text, re.MULTILINE)
+
+
 def faults_in(source, text, layers):
     layer = layer_of(source, layers)
     if not layer:
         yield f"{source}: its folder is not in tests/layers/allowed"
         return
-    for quote, name in re.findall(r'^\s*#\s*include\s*([<"])(.*)[">]', text, re.MULTILINE):
+    for quote, name in includes_in(text):
         header = resolve(source, name)
         if header and layer_of(header, layers) not in layers[layer]:
             yield f"{source}: {layer} may not include {header}"
@@ -48,19 +56,58 @@ def faults_in(source, text, layers):
             yield f"{source}: {layer} may not include <{name}>"
 
 
-def main():
-    layers = read_layers()
+def read_references(folder, objects):
+    """Lists (user, symbol, definer). A public header or an extern hides these from the includes."""
+    listing = subprocess.check_output(["nm", "-A", "-P", "-g", *objects], text=True)
+    definers, uses = {}, []
+    for name, symbol, kind in re.findall(r"^(.*): (\S+) (\S)", listing, re.MULTILINE):
+        path = Path(name).relative_to(folder)
+        if kind in "Uvw":
+            uses.append((path, symbol))
+        else:
+            definers[symbol] = path
+    return [(path, symbol, definers[symbol]) for path, symbol in uses if symbol in definers]
+
+
+def upward(references, layers):
+    return [f"{user}: {layer_of(user, layers)} may not use {symbol}, of {definer}"
+            for user, symbol, definer in references
+            if layer_of(definer, layers) not in layers.get(layer_of(user, layers), ())]
+
+
+def needless(references, layers):
+    used = {(layer_of(user, layers), layer_of(definer, layers)) for user, _, definer in references}
+    return [f"tests/layers/allowed: {layer} uses nothing of {lower}" for layer in layers
+            for lower in sorted(layers[layer] - {layer}) if (layer, lower) not in used]
+
+
+def check_self(layers):
     for source, text in (("lib/util/x.c", '#include "transport/wire.h"'),
                          ("tools/stat/x.c", '#include "../../lib/util/log.h"'),
                          ("lib/adapters/nccl/x.c", "#include <util/log.h>"),
                          ("lib/hca/shm/x.c", "#include <cuda.h>"),
                          ("lib/new/x.c", "")):
         assert list(faults_in(Path(source), text, layers)), f"'{text}' in {source} was not noticed"
-    sources = sorted(path for top in TOPS for path in Path(top).rglob("*")
-                     if path.suffix in (".c", ".h", ".cu", ".cuh"))
-    if faults := [fault for path in sources for fault in faults_in(path, path.read_text(), layers)]:
+    call = (Path("lib/topo/x.o"), "shunt_device_open", Path("lib/verbs/device.o"))
+    assert upward([call], layers), "a call from topo to verbs was not noticed"
+    assert needless([call], layers), "allowances that nothing uses were not noticed"
+
+
+def main():
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
+    layers = read_layers()
+    check_self(layers)
+    texts = {path: path.read_text() for top in TOPS for path in sorted(Path(top).rglob("*"))
+             if path.suffix in (".c", ".h", ".cu", ".cuh")}
+    includes = [(path, name, header) for path, text in texts.items()
+                for _, name in includes_in(text) if (header := resolve(path, name))]
+    references = read_references(sys.argv[1], sys.argv[2:])
+    faults = [fault for path, text in texts.items() for fault in faults_in(path, text, layers)]
+    if faults := faults + upward(references, layers) + needless(includes + references, layers):
         sys.exit("\n".join(faults))
-    print(f"The includes of {len(sources)} files go down only.")
+    print(f"The includes of {len(texts)} files, and {len(references)} references between "
+          "libshunt's objects, go down only.")
 
 
 if __name__ == "__main__":
