@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Choosing a device for a peer, and connecting its QPs.
+ * The exchange by which two ends agree on a device and connect its QPs.
  *
  * Reachability is proved by trying: the ends take the best plug-in that both have, and if its QPs
  * do not connect, each crosses its device off and they start again in the next epoch.
