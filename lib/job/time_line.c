@@ -7,22 +7,13 @@
  * parent's correction as it is: so the ranks of one host, whose messages are quicker than this
  * measurement is exact, stay exactly in step.
  */
-#include <time.h>
-
 #include "job/job.h"
+#include "util/clock.h"
 #include "util/trace.h"
 
 #define NR_QUESTIONS 8
 
 static const struct shunt_op_attr in_host_memory = { .flags = SHUNT_OP_HOST_MEMORY };
-
-static int64_t time_of_day_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
-}
 
 /* Spins at first, since a sleep would widen the bounds. */
 static int finish(struct shunt_job *job, struct shunt_request **request)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Monotonic time and deadlines, in nanoseconds. */
+/* Clocks and deadlines, in nanoseconds. */
 #ifndef UTIL_CLOCK_H
 #define UTIL_CLOCK_H
 
@@ -27,6 +27,15 @@ static inline uint64_t clock_coarse_ns(void)
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+/* For traces only: it may jump. */
+static inline uint64_t time_of_day_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
 	return now.tv_sec * NS_PER_S + now.tv_nsec;
 }
 

@@ -28,14 +28,6 @@ static bool kernel_counts_cycles(void)
 	return is_tsc;
 }
 
-static uint64_t time_of_day_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
-}
-
 /* Reads `other`, and the monotonic clock at that moment. */
 static struct trace_moment read_together(uint64_t (*other)(void))
 {

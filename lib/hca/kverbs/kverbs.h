@@ -14,6 +14,7 @@
 #include <shunt/abi/kverbs.h>
 #include <shunt/broker.h>
 
+#include "hca/common/ib/calls.h"
 #include "hca/common/ib/slots.h"
 
 #define BLOB(variable) SHUNT_BROKER_BLOB(variable, SHUNT_KVERBS_REVISION)
@@ -93,7 +94,6 @@ static inline bool hca_is_gone(const struct shunt_hca *hca)
 /* device.c */
 int hca_query(int index, struct shunt_device_info *info);
 int hca_open(const struct shunt_device_info *info, struct shunt_hca **result);
-void hca_close(struct shunt_hca *hca);
 int hca_port_query(struct shunt_hca *hca, uint32_t port, struct shunt_port_info *info);
 /* Brings `described` up to date. */
 int hca_describe_again(struct shunt_hca *hca);
@@ -108,11 +108,6 @@ int mr_register(struct shunt_hca_pd *pd, const struct shunt_hca_mr_attr *attr,
 void mr_deregister(struct shunt_hca_mr *keys);
 
 /* cq.c */
-int cq_create(struct shunt_hca *hca, uint32_t depth, struct shunt_hca_cq **result);
-void cq_destroy(struct shunt_hca_cq *cq);
-int cq_poll(struct shunt_hca_cq *cq, struct shunt_wc *wc, int max);
-int cq_fd(struct shunt_hca_cq *cq);
-int cq_arm(struct shunt_hca_cq *cq);
 /* Looks for new entries, and breaks the QPs that have a fault. */
 void cq_catch_up(struct shunt_hca_cq *cq);
 /* Its QP has been stopped: the slots that are left will be flushed. */
@@ -125,25 +120,5 @@ void cq_forget(struct shunt_hca_cq *cq, struct shunt_hca_work_qp *qp);
  */
 void qp_break(struct shunt_hca_work_qp *qp, int error, const char *cause);
 void cq_break_faulty_qps(struct shunt_hca_cq *cq);
-int qp_status(struct shunt_hca_work_qp *qp);
-int qp_abort(struct shunt_hca_work_qp *qp);
-
-/* qp.c */
-int qp_create(struct shunt_hca_pd *pd, const struct shunt_hca_qp_attr *attr,
-	      struct shunt_hca_work_qp **result);
-void qp_destroy(struct shunt_hca_work_qp *qp);
-void qp_address(struct shunt_hca_work_qp *qp, struct shunt_qp_address *address);
-int qp_connect(struct shunt_hca_work_qp *qp, const struct shunt_qp_address *address);
-int srq_create(struct shunt_hca_pd *pd, uint32_t depth, uint32_t max_sge,
-	       struct shunt_hca_srq **result);
-void srq_destroy(struct shunt_hca_srq *srq);
-
-/* post.c */
-int post_send(struct shunt_hca_work_qp *qp, const struct shunt_send_wr *wr,
-	      const struct shunt_send_wr **bad);
-int post_recv(struct shunt_hca_work_qp *qp, const struct shunt_recv_wr *wr,
-	      const struct shunt_recv_wr **bad);
-int post_srq_recv(struct shunt_hca_srq *srq, const struct shunt_recv_wr *wr,
-		  const struct shunt_recv_wr **bad);
 
 #endif

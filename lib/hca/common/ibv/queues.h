@@ -15,6 +15,7 @@
 
 #include <pthread.h>
 
+#include "hca/common/ib/calls.h"
 #include "hca/common/ib/slots.h"
 #include "hca/common/ibv/nic.h"
 
@@ -111,16 +112,10 @@ static inline void unlock_device(struct shunt_hca **hca)
 /* hca.c */
 int hca_open(const struct shunt_device_info *info, const struct object_sizes *sizes,
 	     struct shunt_hca **result);
-void hca_close(struct shunt_hca *hca);
 
 /* cq.c */
-int cq_create(struct shunt_hca *hca, uint32_t depth, struct shunt_hca_cq **result);
-void cq_destroy(struct shunt_hca_cq *cq);
-int cq_poll(struct shunt_hca_cq *cq, struct shunt_wc *wc, int max);
 /* Reads the device's events, now and then. */
 void cq_found_nothing(struct shunt_hca_cq *cq);
-int cq_fd(struct shunt_hca_cq *cq);
-int cq_arm(struct shunt_hca_cq *cq);
 /* From any thread. */
 void cq_wake(struct shunt_hca_cq *cq);
 /* Moves all that the device holds to the backlog. */
@@ -149,32 +144,14 @@ void flush_failing(struct shunt_hca_cq *cq);
 void qp_stop(struct shunt_hca_work_qp *qp);
 /* Ends with flush_failing(). */
 void check_events(struct shunt_hca_cq *cq);
-int qp_status(struct shunt_hca_work_qp *qp);
-int qp_abort(struct shunt_hca_work_qp *qp);
 
 /* qp.c */
-int qp_create(struct shunt_hca_pd *pd, const struct shunt_hca_qp_attr *attr,
-	      struct shunt_hca_work_qp **result);
 /* `domain` is the PD itself, or a parent domain of it. */
 int qp_create_in(struct ibv_pd *domain, const struct shunt_hca_qp_attr *attr,
 		 struct shunt_hca_work_qp **result);
-void qp_destroy(struct shunt_hca_work_qp *qp);
-void qp_address(struct shunt_hca_work_qp *qp, struct shunt_qp_address *address);
-int qp_connect(struct shunt_hca_work_qp *qp, const struct shunt_qp_address *address);
-int srq_create(struct shunt_hca_pd *pd, uint32_t depth, uint32_t max_sge,
-	       struct shunt_hca_srq **result);
-void srq_destroy(struct shunt_hca_srq *srq);
 
 /* cqe_data.c */
 /* As ibv_create_qp(), but a ConnectX will put even the shortest message in its buffer. */
 struct ibv_qp *create_qp_without_data_in_cqes(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
-
-/* post.c */
-int post_send(struct shunt_hca_work_qp *qp, const struct shunt_send_wr *wr,
-	      const struct shunt_send_wr **bad);
-int post_recv(struct shunt_hca_work_qp *qp, const struct shunt_recv_wr *wr,
-	      const struct shunt_recv_wr **bad);
-int post_srq_recv(struct shunt_hca_srq *srq, const struct shunt_recv_wr *wr,
-		  const struct shunt_recv_wr **bad);
 
 #endif
