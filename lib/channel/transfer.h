@@ -58,7 +58,7 @@ struct shunt_transfer {
 	/* The count of the host link's cells, up to the last that names it. */
 	uint64_t last_cell;
 	struct op_note *note;
-	uint64_t noted_run, counted_runs, awaited_since, awaited_run;
+	uint64_t counted_runs, awaited_since, awaited_run;
 };
 
 static inline bool transfer_is(const struct shunt_transfer *transfer, uint32_t flag)

@@ -55,7 +55,6 @@ enum op_detail {
 	DETAIL_HANDLER,
 	DETAIL_OFFSET,
 	DETAIL_VALUE,
-	NR_DETAILS,
 };
 
 struct op_traits {

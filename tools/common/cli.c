@@ -127,7 +127,7 @@ static int character_length(const unsigned char *bytes)
 	return length;
 }
 
-void json_string(const char *text)
+static void json_string(const char *text)
 {
 	const unsigned char *at = (const unsigned char *)text;
 

@@ -35,10 +35,7 @@ struct bytes_text {
 /* In the largest unit that divides it: "8 B", "64 KiB". */
 struct bytes_text format_bytes(uint64_t bytes);
 
-/* Prints `text` as a JSON string. A byte that is not part of valid UTF-8 becomes U+FFFD. */
-void json_string(const char *text);
-
-/* Prints `before`, then "key":"text". */
+/* Prints `before`, then "key":"text". A byte that is not part of valid UTF-8 becomes U+FFFD. */
 void json_member(const char *before, const char *key, const char *text);
 
 #endif

@@ -13,7 +13,7 @@ struct rma_worker {
 	/* Pending operations and flushes of any peer, the oldest first. */
 	struct list_head ops, flushes;
 	uint64_t last_number;
-	/* Operations of class `rma_pooled`, for reuse. */
+	/* Operations from rma_op_new(), for reuse. */
 	struct list_head spare_ops;
 	uint32_t nr_spare_ops;
 	/* A batch's list of blocks, for reuse; from malloc(). */
@@ -97,8 +97,6 @@ struct rma_flow *flow_get(struct shunt_peer *peer);
 void flow_check_pulse(struct rma_flow *flow);
 
 /* op.c and queue.c */
-
-extern const struct rma_class rma_pooled;
 
 /* Zeroed but for its class. NULL, with the error text, if memory has run out. */
 struct rma_op *rma_op_new(struct shunt_worker *worker);

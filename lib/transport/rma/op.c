@@ -22,7 +22,7 @@ static void release_pooled(struct rma_op *op)
 	list_add_tail(&op->node, rma->spare_ops.next);
 }
 
-const struct rma_class rma_pooled = { .release = release_pooled };
+static const struct rma_class rma_pooled = { .release = release_pooled };
 
 struct rma_op *rma_op_new(struct shunt_worker *worker)
 {

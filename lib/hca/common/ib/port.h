@@ -136,9 +136,7 @@ int ib_endpoint_init(const struct ib_port *port, uint32_t qpn, uint32_t max_read
 /* Checks the address, and brings the index of our GID up to date. */
 int ib_route_plan(struct ib_port *port, struct nic_endpoint *own,
 		  const struct shunt_qp_address *address, struct ib_route *route);
-int ib_route_fail(const struct ib_port *port, const struct nic_endpoint *own,
-		  const struct ib_route *route, const char *why);
-/* Likewise for the kernel's negative errno, but -ENOMEM stays: the peer may well be reachable. */
+/* Turns the kernel's error into -EHOSTUNREACH, but -ENOMEM stays: the peer may be reachable. */
 int ib_route_fail_errno(const struct ib_port *port, const struct nic_endpoint *own,
 			const struct ib_route *route, int error);
 

@@ -56,6 +56,16 @@ static bool needs_global_route(const struct ib_port *port, const struct shunt_ib
 				 memcmp(own->gid, peer->gid, SUBNET_PREFIX_BYTES) != 0);
 }
 
+static int fail_unreachable(const struct ib_port *port, const struct nic_endpoint *own,
+			    const struct ib_route *route, const char *why)
+{
+	char here[SHUNT_IP_TEXT_BYTES], there[SHUNT_IP_TEXT_BYTES];
+
+	return nic_fail(-EHOSTUNREACH, "%s cannot connect from %s to %s, LID %u: %s",
+			port->info->name, nic_format_gid(own->address.gid, here),
+			nic_format_gid(route->peer.gid, there), route->peer.lid, why);
+}
+
 int ib_route_plan(struct ib_port *port, struct nic_endpoint *own,
 		  const struct shunt_qp_address *address, struct ib_route *route)
 {
@@ -66,27 +76,17 @@ int ib_route_plan(struct ib_port *port, struct nic_endpoint *own,
 		return nic_fail(-EINVAL, "%s cannot use the address: %s", port->info->name, why);
 	why = find_obstacle(&own->address, &route->peer);
 	if (why)
-		return ib_route_fail(port, own, route, why);
+		return fail_unreachable(port, own, route, why);
 	mtu = min_u64(own->address.mtu, route->peer.mtu ?: IB_MAX_MTU);
 	route->mtu = 1 + __builtin_ctz(mtu / IB_MIN_MTU);
 	route->is_global = needs_global_route(port, &own->address, &route->peer);
 	return ib_port_find_gid_again(port, &own->gid);
 }
 
-int ib_route_fail(const struct ib_port *port, const struct nic_endpoint *own,
-		  const struct ib_route *route, const char *why)
-{
-	char here[SHUNT_IP_TEXT_BYTES], there[SHUNT_IP_TEXT_BYTES];
-
-	return nic_fail(-EHOSTUNREACH, "%s cannot connect from %s to %s, LID %u: %s",
-			port->info->name, nic_format_gid(own->address.gid, here),
-			nic_format_gid(route->peer.gid, there), route->peer.lid, why);
-}
-
 int ib_route_fail_errno(const struct ib_port *port, const struct nic_endpoint *own,
 			const struct ib_route *route, int error)
 {
-	int unreachable = ib_route_fail(port, own, route, strerror(-error));
+	int unreachable = fail_unreachable(port, own, route, strerror(-error));
 
 	return error == -ENOMEM ? error : unreachable;
 }
