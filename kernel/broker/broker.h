@@ -5,7 +5,7 @@
  * Locks, outermost first:
  *   file->gate        read: any call into the driver; write: tearing the context down
  *   file->control     one control call at a time
- *   load_lock         one modprobe at a time
+ *   user->load_lock   one modprobe at a time for each user
  *   hcas_lock         the registry
  *   file->cqs_lock    the CQs that have an eventfd
  *   mmap_lock         taken by pinning, and by drivers that touch user memory
@@ -39,6 +39,7 @@ struct broker_user {
 	struct list_head node;
 	kuid_t uid;
 	unsigned int holders; /* files and maps; under users_lock */
+	struct mutex load_lock; /* see the lock order */
 	spinlock_t lock; /* guards used */
 	u64 used[QUOTAS];
 };
@@ -110,7 +111,7 @@ void broker_file_put(struct broker_file *file);
 
 /* hca.c */
 int broker_hca_next(struct shunt_abi_hca *info);
-int broker_load_driver(const char *driver);
+int broker_load_driver(struct broker_user *user, const char *driver);
 int broker_hca_attach(struct broker_file *file, u32 id);
 void broker_hca_detach(struct broker_file *file);
 

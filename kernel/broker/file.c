@@ -181,7 +181,7 @@ static long next_hca(struct shunt_abi_hca __user *arg)
 	return copy_to_user(arg, &info, sizeof(info)) ? -EFAULT : 0;
 }
 
-static long load_driver(const void __user *arg)
+static long load_driver(struct broker_file *file, const void __user *arg)
 {
 	struct shunt_abi_driver driver;
 
@@ -189,7 +189,7 @@ static long load_driver(const void __user *arg)
 		return -EFAULT;
 	if (!memchr(driver.name, '\0', sizeof(driver.name)))
 		return -EINVAL;
-	return broker_load_driver(driver.name);
+	return broker_load_driver(file->user, driver.name);
 }
 
 static long next_event(struct broker_file *file, void __user *arg)
@@ -345,7 +345,7 @@ static long shunt_ioctl(struct file *filp, unsigned int cmd, unsigned long value
 	case SHUNT_IOC_NEXT_HCA:
 		return next_hca(arg);
 	case SHUNT_IOC_LOAD_DRIVER:
-		return load_driver(arg);
+		return load_driver(file, arg);
 	case SHUNT_IOC_NEXT_EVENT:
 		return next_event(file, arg);
 	case SHUNT_IOC_CREATE:

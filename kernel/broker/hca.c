@@ -7,7 +7,6 @@
 
 #include "broker.h"
 
-static DEFINE_MUTEX(load_lock);
 static DEFINE_MUTEX(hcas_lock);
 static DEFINE_XARRAY(hcas);
 static u32 last_id;
@@ -137,16 +136,19 @@ static bool has_hca(const char *driver)
 	return hca;
 }
 
-/* The alias's prefix keeps users from loading any module that has not asked for it. */
-int broker_load_driver(const char *driver)
+/*
+ * The alias's prefix keeps users from loading any module that has not asked for it. Every listing
+ * of devices comes here, so one lock for all would let a user's requests hold up the others.
+ */
+int broker_load_driver(struct broker_user *user, const char *driver)
 {
 	if (!is_plain_name(driver))
 		return -EINVAL;
-	if (mutex_lock_killable(&load_lock))
+	if (mutex_lock_killable(&user->load_lock))
 		return -EINTR;
 	if (!has_hca(driver))
 		request_module("shunt-driver-%s", driver);
-	mutex_unlock(&load_lock);
+	mutex_unlock(&user->load_lock);
 	return 0;
 }
 

@@ -72,6 +72,7 @@ struct broker_user *broker_user_get(void)
 	if (!user)
 		goto unlock;
 	user->uid = uid;
+	mutex_init(&user->load_lock);
 	spin_lock_init(&user->lock);
 	list_add(&user->node, &users);
 found:

@@ -4,6 +4,7 @@
 #include <shunt/abi/broker.h>
 #include <shunt/devices.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,10 +23,11 @@ static int replace_modprobe(void **state)
 	fprintf(script,
 		"#!/bin/sh\n"
 		"echo \"$3\" >>" ASKED "\n"
+		"[ \"$3\" != shunt-driver-slow ] || exec flock -w %d " ASKED " true\n"
 		"for module in '%s'/*.ko; do\n"
 		"	[ \"$(modinfo -F alias \"$module\")\" != \"$3\" ] || insmod \"$module\"\n"
 		"done\n",
-		getenv("SHUNT_TEST_MODULES"));
+		(int)(TEST_TIMEOUT_MS / 1000), getenv("SHUNT_TEST_MODULES"));
 	assert_ok(fclose(script));
 	assert_ok(chmod(SCRIPT, 0755));
 	assert_ok(close(creat(ASKED, 0644)));
@@ -67,21 +69,54 @@ static void a_plugin_has_its_driver_loaded_once(void **state)
 	assert_asked("shunt-driver-loop\n");
 }
 
-static void only_plain_names_reach_modprobe(void **state)
+static int dial(void)
 {
 	struct shunt_abi_version version = { .client = SHUNT_BROKER_ABI };
+	int fd = open("/dev/shunt", O_RDWR);
+
+	require(!ioctl(fd, SHUNT_IOC_VERSION, &version));
+	return fd;
+}
+
+static void only_plain_names_reach_modprobe(void **state)
+{
 	struct shunt_abi_driver bad[] = { { "" }, { "../x" }, { "a b" }, { "*" }, { "" } };
 	struct shunt_abi_driver absent = { "absent" };
 	const size_t count = sizeof(bad) / sizeof(bad[0]);
-	int fd = open("/dev/shunt", O_RDWR);
+	int fd = dial();
 
 	memset(bad[count - 1].name, 'a', sizeof(bad[0].name));
-	assert_ok(ioctl(fd, SHUNT_IOC_VERSION, &version));
 	for (size_t i = 0; i < count; i++)
 		assert_true(ioctl(fd, SHUNT_IOC_LOAD_DRIVER, &bad[i]) && errno == EINVAL);
 	assert_ok(ioctl(fd, SHUNT_IOC_LOAD_DRIVER, &absent));
 	close(fd);
 	assert_asked("shunt-driver-absent\n");
+}
+
+static void ask_for_the_slow_driver(int socket, void *arg)
+{
+	become_ordinary_user();
+	require(!ioctl(dial(), SHUNT_IOC_LOAD_DRIVER, &(struct shunt_abi_driver){ "slow" }));
+}
+
+static void a_slow_load_holds_up_no_other_user(void **state)
+{
+	struct child child;
+	int asked = open(ASKED, O_RDONLY), fd;
+
+	assert_ok(flock(asked, LOCK_EX));
+	child = child_start(ask_for_the_slow_driver, NULL);
+	assert_true(eventually(lseek(asked, 0, SEEK_END) > 0));
+	assert_true(has_device("loop"));
+	fd = dial();
+	assert_ok(ioctl(fd, SHUNT_IOC_LOAD_DRIVER, &(struct shunt_abi_driver){ "absent" }));
+	assert_false(is_readable(child.socket, 0));
+
+	assert_ok(flock(asked, LOCK_UN));
+	assert_int_equal(child_finish(&child), 0);
+	close(fd);
+	close(asked);
+	assert_asked("shunt-driver-slow\nshunt-driver-absent\n");
 }
 
 #define loading_test(test) cmocka_unit_test_setup_teardown(test, replace_modprobe, restore_modprobe)
@@ -91,6 +126,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		loading_test(a_plugin_has_its_driver_loaded_once),
 		loading_test(only_plain_names_reach_modprobe),
+		loading_test(a_slow_load_holds_up_no_other_user),
 	};
 
 	return run_guest_tests(tests, argc, argv);
