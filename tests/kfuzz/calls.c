@@ -282,12 +282,27 @@ void call_doorbell(const struct record *record, uint32_t value, bool damaged)
 	tally(TALLY_DOORBELL, succeeds(fd_of(record), SHUNT_IOC_DOORBELL, &bell));
 }
 
+/* A plain name that has no HCA costs a run of modprobe, so few are that. */
+static void call_load_driver(int fd)
+{
+	struct shunt_abi_driver driver = { 0 };
+
+	if (one_in(6))
+		memset(driver.name, 'a', sizeof(driver.name) - below(2));
+	else
+		memcpy(driver.name, target->driver, strlen(target->driver));
+	if (one_in(2))
+		damage(driver.name, one_in(2) ? sizeof(uint64_t) : sizeof(driver.name));
+	tally(TALLY_LOAD_DRIVER, succeeds(fd, SHUNT_IOC_LOAD_DRIVER, &driver));
+}
+
 /* The calls that name no object, numbers that are no call, and arguments that fault. */
 void call_another(const struct record *record)
 {
 	static const unsigned long commands[] = {
-		SHUNT_IOC_VERSION, SHUNT_IOC_NEXT_HCA, SHUNT_IOC_NEXT_EVENT, SHUNT_IOC_DOORBELL,
-		SHUNT_IOC_DATA_IN, SHUNT_IOC_DATA_OUT, SHUNT_IOC_CREATE,     SHUNT_IOC_DESTROY,
+		SHUNT_IOC_VERSION,  SHUNT_IOC_NEXT_HCA, SHUNT_IOC_NEXT_EVENT,
+		SHUNT_IOC_DOORBELL, SHUNT_IOC_DATA_IN,	SHUNT_IOC_DATA_OUT,
+		SHUNT_IOC_CREATE,   SHUNT_IOC_DESTROY,	SHUNT_IOC_LOAD_DRIVER,
 	};
 	unsigned long command = commands[below(ARRAY_SIZE(commands))];
 	struct shunt_abi_hca argument = { .id = SHUNT_BROKER_ABI };
@@ -297,6 +312,10 @@ void call_another(const struct record *record)
 	if (one_in(6)) {
 		require(!succeeds(fd, command ^ 1ul << (16 + below(16)), &argument));
 		require(!succeeds(fd, command, (void *)(one_in(2) ? 0 : -PAGE)));
+		return;
+	}
+	if (one_in(4)) {
+		call_load_driver(fd);
 		return;
 	}
 	if (one_in(3))

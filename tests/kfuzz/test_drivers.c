@@ -18,10 +18,10 @@
 #define BYSTANDER_PAUSE_MS 200
 
 static const char *const tally_names[TALLIES] = {
-	"create context", "create PD", "create CQ",  "create MR", "create SRQ",
-	"create QP",	  "destroy",   "data in",    "data out",  "doorbell",
-	"version",	  "next HCA",  "next event", "mmap",	  "madvise",
-	"send",		  "receive",   "write",	     "read",	  "atomic",
+	"create context", "create PD",	 "create CQ", "create MR", "create SRQ", "create QP",
+	"destroy",	  "data in",	 "data out",  "doorbell",  "version",	 "next HCA",
+	"next event",	  "load driver", "mmap",      "madvise",   "send",	 "receive",
+	"write",	  "read",	 "atomic",
 };
 
 struct job {
