@@ -111,7 +111,8 @@ static int read_attribute(struct scanner *scanner, struct tag *tag)
 	if (!take(scanner, quote))
 		return fail_truncated(scanner);
 	if (tag->nr_attributes == MAX_ATTRIBUTES)
-		return fail_malformed(scanner, "too many attributes");
+		return fail(-E2BIG, "an element has more than %d attributes, at line %d",
+			    MAX_ATTRIBUTES, line_of(scanner));
 	tag->names[tag->nr_attributes] = name;
 	tag->values[tag->nr_attributes++] = value;
 	return 0;
@@ -272,7 +273,8 @@ static int check_object(const struct scanner *scanner, const struct tag *tag)
 	if (scanner->version > 1 && has(tag, "cpuset") && !has(tag, "nodeset"))
 		return fail_malformed(scanner, "an object with no nodeset");
 	if (is_chosen("PU,NUMANode", type) && !has_small_index(tag))
-		return fail_malformed(scanner, "a PU or NUMA node with no fit os_index");
+		return fail(-EINVAL, "a PU or NUMA node at line %d has no os_index from 0 to %d",
+			    line_of(scanner), MAX_OS_INDEX);
 	if (!strcmp(type, "PCIDev") && (!has(tag, "pci_busid") || !has(tag, "pci_type")))
 		return fail_malformed(scanner, "a PCI device with no pci_busid or no pci_type");
 	return 0;
@@ -335,15 +337,15 @@ static int open_element(struct scanner *scanner, const struct tag *tag)
 	struct element *parent = scanner->depth ? &scanner->open[scanner->depth - 1] : NULL;
 	bool is_copied = !parent || (parent->is_copied && word_is(&tag->name, "object"));
 	char type[MAX_VALUE_LENGTH];
-	int error = 0;
+	int most_children = scanner->depth > 1 ? MAX_CHILDREN : 1, error = 0;
 
 	if (scanner->depth == TOPO_MAX_DEPTH)
 		return fail(-E2BIG, "it nests more than %d elements", TOPO_MAX_DEPTH);
 	if (!parent)
 		error = copy_root(scanner, tag);
-	else if (is_copied && ++parent->nr_children > (scanner->depth > 1 ? MAX_CHILDREN : 1))
-		error = fail(-E2BIG, "it has too many objects side by side, at line %d",
-			     line_of(scanner));
+	else if (is_copied && ++parent->nr_children > most_children)
+		error = fail(-E2BIG, "it passes the limit of %d objects side by side, at line %d",
+			     most_children, line_of(scanner));
 	else if (is_copied)
 		error = copy_object(scanner, tag);
 	else if (parent->is_copied && scanner->depth > 1 && !parent->nr_children &&

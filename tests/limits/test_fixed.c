@@ -205,6 +205,7 @@ static void settings(void)
 			"64K");
 	require_refusal(create_with(.unexpected_bytes = TEST_MIB * TEST_MIB + 1), -EINVAL, "1024G");
 	require(!create_with(.unexpected_bytes = TEST_MIB * TEST_MIB));
+	require_refusal(create_with(.peer_timeout_s = 86401), -EINVAL, "86400");
 }
 
 static void secrets(void)

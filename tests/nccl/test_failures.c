@@ -167,6 +167,8 @@ static void a_listener_holds_only_so_many_that_it_has_not_accepted(void)
 		for (; !senders[i]; keep_trying())
 			require(!plugin_connect(session, 0, handle, &senders[i]));
 	require_failure(connect_in_vain(session, handle), NCCL_REMOTE_ERROR, "or accepting");
+	require(was_logged(NCCL_LEVEL_WARN, "64 already wait"));
+	require(!was_logged(NCCL_LEVEL_WARN, "no memory"));
 	for (int i = 0; i < MAX_UNACCEPTED; i++)
 		require(!calls->close_sender(senders[i]));
 	require(!calls->close_listener(listener));

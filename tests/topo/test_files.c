@@ -123,7 +123,8 @@ static void faults_within_a_file_are_named(void **state)
 		{ "[15b3:1021]", "ConnectX", "pci_type is" },
 		{ "\"Package\"", "\"PU\"", "CPUs within a PU" },
 		{ "\"Bridge\"", "\"NUMANode\"", "an object with no cpuset" },
-		{ "os_index=\"3\"", "os_index=\"-1\"", "no fit os_index" },
+		{ "os_index=\"3\"", "os_index=\"-1\"", "no os_index from 0 to 65535" },
+		{ "os_index=\"3\"", "os_index=\"65536\"", "no os_index from 0 to 65535" },
 		{ "\"PU\"", "\"Thread\"", "hwloc refuses" },
 		{ "<object type=\"PU\"", "<a><a><a><a><a><a><a><a><a><a><object type=\"PU\"",
 		  "nests" },
@@ -160,6 +161,32 @@ static void the_limit_on_size_is_exact(void **state)
 	assert_refused(file_of(padded, MAX_FILE_BYTES + 1), "16 MiB");
 	assert_refused("/dev/zero", "16 MiB");
 	free(padded);
+}
+
+/* Opens the machine's file with so many copies of `piece` before each `place`. */
+static int open_with_copies(const char *piece, int count, const char *place)
+{
+	char *text = malloc(count * strlen(piece) + strlen(place) + 1), *end = text;
+	struct shunt_topo *topo;
+	int error;
+
+	assert_present(text);
+	while (count--)
+		end = stpcpy(end, piece);
+	memcpy(end, place, strlen(place) + 1);
+	error = open_changed(place, text, &topo);
+	free(text);
+	return error;
+}
+
+static void the_limits_on_attributes_and_children_are_named(void **state)
+{
+	machine_regular(1, 1, 1, 1);
+	assert_result(open_with_copies("a=\"\" ", 64, "type=\"PU\""), -E2BIG);
+	assert_error_names("more than 64 attributes");
+	assert_result(open_with_copies("<object type=\"Misc\"/>", 4096, "</object>\n</topology>"),
+		      -E2BIG);
+	assert_error_names("limit of 4096 objects side by side");
 }
 
 static void names_stay_text(void **state)
@@ -232,6 +259,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(faults_within_a_file_are_named),
 		cmocka_unit_test(a_file_cut_anywhere_is_called_truncated),
 		cmocka_unit_test(the_limit_on_size_is_exact),
+		cmocka_unit_test(the_limits_on_attributes_and_children_are_named),
 		cmocka_unit_test(names_stay_text),
 		cmocka_unit_test(a_damaged_file_is_read_or_refused),
 	};

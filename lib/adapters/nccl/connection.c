@@ -171,13 +171,17 @@ static void on_open(struct lane *lane, struct shunt_peer *peer, const struct not
 	struct connection *listener = find_connection(lane, NULL, note->listener);
 	struct connection *receiver = NULL;
 
-	if (listener && has_room(listener))
+	if (listener && !has_room(listener)) {
+		warn("refused a connection: %d already wait for this listener to accept them",
+		     MAX_UNACCEPTED);
+	} else if (listener) {
 		receiver = add_connection(lane, RECEIVER, peer, note->id);
+		if (!receiver)
+			warn("no memory to accept a connection");
+	}
 	if (receiver) {
 		receiver->listener = listener;
 		note_path(receiver, peer);
-	} else if (listener) {
-		warn("no memory to accept a connection");
 	}
 	tell_or_warn(peer, receiver ? NOTE_OPENED : NOTE_CLOSED, (struct note){ .id = note->id });
 }
