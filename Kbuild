@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # The kernel modules. 'make modules' builds them without writing to the source tree.
 obj-m := shunt.o shunt_loop.o
-shunt-y := $(addprefix kernel/broker/,event.o file.o hca.o map.o object.o pin.o quota.o)
+shunt-y := $(addprefix kernel/broker/,event.o file.o hca.o ioctl.o map.o object.o pin.o quota.o)
 shunt_loop-y := $(addprefix kernel/loop/,copy.o cq.o main.o mr.o qp.o)
 shunt_kverbs-y := $(addprefix kernel/kverbs/,budget.o context.o cq.o main.o memory.o poller.o \
 	port.o post.o qp_state.o queue.o)

@@ -108,6 +108,10 @@ extern struct workqueue_struct *broker_workqueue;
 __printf(3, 4) int broker_refuse(struct broker_file *file, int err, const char *format, ...);
 void broker_file_end(struct broker_file *file, bool removed);
 void broker_file_put(struct broker_file *file);
+int broker_file_watch_owner(struct broker_file *file);
+
+/* ioctl.c */
+long broker_ioctl(struct file *filp, unsigned int cmd, unsigned long value);
 
 /* hca.c */
 int broker_hca_next(struct shunt_abi_hca *info);
