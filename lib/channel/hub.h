@@ -28,7 +28,7 @@ struct card {
 	uint8_t gpu_uuid[16];
 	uint64_t machine;
 	uint32_t revision, path;
-	int32_t error;
+	uint32_t reserved;
 	uint32_t overlaps_processes;
 };
 
