@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The bytes that other releases will read and write. A format changes only with its version. */
+#include <shunt/verbs.h>
 #include <stdio.h>
 
+#include "hca/common/ring.h"
+#include "job/seal.h"
 #include "link/handshake.h"
 #include "support/unit.h"
 #include "transport/rma/key.h"
@@ -97,12 +100,65 @@ static void a_handshake_keeps_its_bytes(void **state)
 		     "0b299f4a1b8357fa788f18b01f078f26ad9940ac661fc3c221eebf374a7e4ce9");
 }
 
+static void a_nics_address_keeps_its_bytes(void **state)
+{
+	const struct shunt_ib_address ib = {
+		.size = sizeof(ib),
+		.qpn = 0x010203,
+		.psn = 0x040506,
+		.lid = 0x0708,
+		.mtu = 1024,
+		.gid = { 0xfe, 0x80, [15] = 9 },
+		.link = SHUNT_IB_LINK_ETHERNET,
+		.max_reads = 16,
+	};
+	struct shunt_ib_address read = { .size = sizeof(read) };
+	struct shunt_qp_address address;
+
+	assert_ok(shunt_ib_address_build(&ib, &address));
+	assert_bytes(&address, sizeof(address),
+		     "49425243000102030004050607080400fe800000000000000000000000000009"
+		     "0210000000000000000000000000000000000000000000000000000000000000"
+		     "0000000000000000000000000000000000000000000000000000000000000000");
+	assert_ok(shunt_ib_address_read(&address, &read));
+	assert_memory_equal(&read, &ib, sizeof(ib));
+}
+
+static void what_was_sealed_still_opens(void **state)
+{
+	const struct seal seal = { .nonce = { 1, 2 }, .tag = 0xeeba330057a6db11 };
+	uint8_t key[SIPHASH_KEY_BYTES],
+		bytes[] = { 0x2f, 0x3d, 0xf4, 0x22, 0x11, 0xb5, 0x45, 0x7f, 0x6f, 0xbb, 0xc8 };
+
+	seal_key((const uint8_t *)"0123456789abcdef", "a job", key);
+	assert_true(seal_open(key, &seal, bytes, sizeof(bytes)));
+	assert_memory_equal(bytes, "rank's card", sizeof(bytes));
+}
+
+static void a_rings_records_keep_their_bytes(void **state)
+{
+	static char area[RING_CONTROL_BYTES + 64 * KIB] __aligned(4096);
+	const char *records = area + RING_CONTROL_BYTES;
+	struct ring_producer ring;
+
+	ring_producer_init(&ring, area, sizeof(area) - RING_CONTROL_BYTES);
+	memset(ring_reserve(&ring, 57), 0xab, 57);
+	ring_commit(&ring, 57);
+	memcpy(ring_reserve(&ring, 3), "two", 3);
+	ring_commit(&ring, 3);
+	assert_bytes(records, 10, "3900000000000080abab");
+	assert_bytes(records + 128, 11, "030020000000008074776f");
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(an_address_keeps_its_bytes),
 		cmocka_unit_test(a_key_keeps_its_bytes),
 		cmocka_unit_test(a_handshake_keeps_its_bytes),
+		cmocka_unit_test(a_nics_address_keeps_its_bytes),
+		cmocka_unit_test(what_was_sealed_still_opens),
+		cmocka_unit_test(a_rings_records_keep_their_bytes),
 	};
 
 	return run_selected_tests(tests, argc, argv);
