@@ -3,8 +3,8 @@
 
 CI_CHECKS += check-probes
 
-GUEST_PARTS += without_modules
-guest_part_without_modules = tests/kernels/without $(O)
+GUEST_PARTS += absence_on_loop
+guest_part_absence_on_loop = tests/kernels/without $(O)
 
 .PHONY: check-kernel-headers check-probes
 
