@@ -36,7 +36,8 @@ SHUNT_DEV_INLINE void copy_claims(const struct batch *batch, uint32_t block, uin
 	uint32_t each = blocks / batch->count;
 	const struct shunt_device_transfer *t = &batch->items[block / each].transfer;
 	const struct shunt_dev_claim claim = t->state->claim;
-	uint64_t at = claim.offset + (uint64_t)(block % each) * COPY_BLOCK_BYTES;
+	uint64_t at =
+		claim.offset + (uint64_t)(batch->blocks_done + block % each) * COPY_BLOCK_BYTES;
 
 	if (claim.call == batch->call && at < t->length)
 		shunt_dev_copy_flat(shunt_dev_group_rank(SHUNT_BLOCK),

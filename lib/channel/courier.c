@@ -18,7 +18,10 @@
 static int deliver(struct shunt_hub *hub)
 {
 	struct batch batch = { .hub = hub->device };
-	struct gpu_launch launch = { hub->kernels[KERNEL_GENERAL], &batch, 1, KERNEL_THREADS };
+	struct gpu_launch launch = { .kernel = hub->kernels[KERNEL_GENERAL],
+				     .parameter = &batch,
+				     .blocks = 1,
+				     .threads = KERNEL_THREADS };
 	struct timespec nap = { .tv_nsec = SHORTEST_NAP_NS };
 	int error;
 

@@ -19,6 +19,7 @@
 /* From this length on, helpers are launched only once there is something to move. */
 #define HUGE_BYTES (4 * MIB)
 #define BLOCKS_PER_PROCESSOR 2
+#define COPY_PARTS 2
 #define START_PATIENCE_NS (10 * NS_PER_US)
 #define WAIT_PATIENCE_NS (20 * NS_PER_MS)
 
@@ -224,8 +225,6 @@ static enum channel_kernel_kind kernel_for(const struct order *order, enum launc
 {
 	const struct item *items = batch->items;
 
-	if (kind == LAUNCH_COPY)
-		return KERNEL_COPY;
 	if (is_lone_claim(order))
 		return kind == LAUNCH_AWAIT ? KERNEL_CLAIM : KERNEL_COUNT;
 	/* A receive polls, so it must come last. */
@@ -248,16 +247,51 @@ static uint32_t blocks_in(enum launch_kind kind, const struct shunt_transfer *tr
 		       1;
 }
 
+/*
+ * An early launch saves a microsecond or two. In a graph it would leave a kind of edge that older
+ * drivers and calls refuse.
+ */
+static bool may_launch_early(const struct order *order)
+{
+	return order->hub->launches_early && !order->hub->avoids_spinning && !order->graph;
+}
+
+/*
+ * A GPU starts no other kernel until it has started all of this one's blocks. So the copy goes in
+ * parts, between which a receiver on the same GPU can start its next receive.
+ */
+static int launch_copy(const struct order *order, struct batch *batch, uint32_t blocks)
+{
+	struct shunt_hub *hub = order->hub;
+	struct gpu_launch launch = { .kernel = hub->kernels[KERNEL_COPY],
+				     .parameter = batch,
+				     .threads = KERNEL_THREADS,
+				     .is_early = may_launch_early(order) };
+	uint32_t part = launch.is_early ? (blocks - 1) / COPY_PARTS + 1 : blocks;
+	int error = 0;
+
+	for (; batch->blocks_done < blocks && !error; batch->blocks_done += part) {
+		launch.blocks = min_u64(part, blocks - batch->blocks_done) * batch->count;
+		error = accelerator->stream_launch(hub->gpu.context, order->stream, &launch);
+	}
+	return error;
+}
+
 static int launch_batch(const struct order *order, enum launch_kind kind, struct batch *batch,
 			uint32_t blocks)
 {
 	struct shunt_hub *hub = order->hub;
-	struct gpu_launch launch = { hub->kernels[kernel_for(order, kind, batch)], batch, blocks,
-				     KERNEL_THREADS };
+	struct gpu_launch launch = { .parameter = batch,
+				     .blocks = blocks,
+				     .threads = KERNEL_THREADS };
 	int error;
 
+	batch->blocks_done = 0;
 	if (kind == LAUNCH_COPY)
-		launch.blocks *= batch->count;
+		return launch_copy(order, batch, blocks);
+	launch.kernel = hub->kernels[kernel_for(order, kind, batch)];
+	/* Early blocks wait on the GPU, where many would crowd out what they wait for. */
+	launch.is_early = may_launch_early(order) && blocks <= LINGERING_BLOCKS;
 	error = accelerator->stream_launch(hub->gpu.context, order->stream, &launch);
 	if (!error)
 		count_launched(order, batch);

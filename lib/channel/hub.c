@@ -80,6 +80,8 @@ static int load_kernel(struct shunt_hub *hub)
 			    "%s; channels need a driver as new as the nvcc that built Shunt, and a "
 			    "GPU that this nvcc supports",
 			    shunt_last_error());
+	hub->launches_early =
+		accelerator->kernel_starts_early(hub->gpu.context, hub->kernels[KERNEL_COPY]);
 	return 0;
 }
 
@@ -186,7 +188,10 @@ static int describe_to_gpu(struct shunt_hub *hub)
 static int warm_up(struct shunt_hub *hub, bool may_use_memops)
 {
 	struct batch batch = { .hub = hub->device };
-	struct gpu_launch launch = { hub->kernels[KERNEL_GENERAL], &batch, 1, KERNEL_THREADS };
+	struct gpu_launch launch = { .kernel = hub->kernels[KERNEL_GENERAL],
+				     .parameter = &batch,
+				     .blocks = 1,
+				     .threads = KERNEL_THREADS };
 	void *context = hub->gpu.context, *stream = hub->setup_stream;
 	uint64_t *word = &hub->board->triggers_read;
 

@@ -100,6 +100,8 @@ struct shunt_hub {
 	/* Streams and graphs wait by memory operations. */
 	bool is_time_sliced, avoids_spinning;
 	void *kernels[NR_CHANNEL_KERNELS];
+	/* The kernels have what `is_early` of struct gpu_launch needs. */
+	bool launches_early;
 	/* Counts the calls that claim; any thread adds to it. */
 	uint64_t nr_calls;
 	struct pool pinned, on_gpu;

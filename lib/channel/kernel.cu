@@ -2,6 +2,24 @@
 /* The channels' kernels. */
 #include "channel/quick.cuh"
 
+/*
+ * A launch may be early: see struct gpu_launch. It begins once all blocks of the previous kernel
+ * have admitted it or ended, and sees what that wrote only after await_previous().
+ */
+static __device__ __forceinline__ void admit_next(void)
+{
+#if __CUDA_ARCH__ >= 900
+	asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+static __device__ __forceinline__ void await_previous(void)
+{
+#if __CUDA_ARCH__ >= 900
+	asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 /* Through a pointer, each read of a parameter would take as long as one of host memory. */
 static __device__ __forceinline__ void share_parameter(void *to, const void *from, uint32_t bytes)
 {
@@ -16,6 +34,7 @@ extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)
 	__shared__ struct batch batch;
 
 	share_parameter(&batch, &given, BATCH_BYTES(given.count));
+	await_previous();
 	run_block(&batch, blockIdx.x, gridDim.x);
 }
 
@@ -30,6 +49,7 @@ struct quick_batch {
 		__shared__ struct quick_batch batch;                                            \
 		struct attempt attempt = {};                                                    \
                                                                                                 \
+		await_previous();                                                               \
 		if (try_##name((const struct batch *)&given, &attempt))                         \
 			return;                                                                 \
 		share_parameter(&batch, &given, sizeof(batch));                                 \
@@ -45,6 +65,8 @@ extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)
 {
 	__shared__ struct quick_batch batch;
 
+	admit_next();
+	await_previous();
 	if (try_count((const struct batch *)&given, blockIdx.x))
 		return;
 	share_parameter(&batch, &given, sizeof(batch));
@@ -54,5 +76,11 @@ extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)
 extern "C" __global__ void __launch_bounds__(KERNEL_THREADS)
 	shunt_channel_copy_kernel(const __grid_constant__ struct batch batch)
 {
+	if (!batch.blocks_done)
+		await_previous();
+	admit_next();
 	copy_claims(&batch, blockIdx.x, gridDim.x);
+	/* So a part ends only after those before it. */
+	if (blockIdx.x == gridDim.x - 1)
+		await_previous();
 }

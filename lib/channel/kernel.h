@@ -21,7 +21,7 @@ enum channel_kernel_kind {
 
 #define KERNEL_NAME(kind) "shunt_channel_" #kind "_kernel"
 #define QUICK_ITEMS 2
-#define COPY_BLOCK_BYTES 16384
+#define COPY_BLOCK_BYTES 8192
 #define KERNEL_THREADS 256
 #define BATCH_ITEMS 8
 /* Blocks that may stay to help with a long transfer. More could crowd out what it waits for. */
@@ -67,6 +67,8 @@ struct batch {
 	/* The same for all the launches of one call, and for no others. */
 	uint64_t call;
 	uint32_t count;
+	/* For KERNEL_COPY: the blocks of each item that earlier launches have copied. */
+	uint32_t blocks_done;
 	struct item items[BATCH_ITEMS];
 };
 

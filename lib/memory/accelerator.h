@@ -53,6 +53,8 @@ struct gpu_traits {
 struct gpu_launch {
 	void *kernel, *parameter;
 	uint32_t blocks, threads;
+	/* It may begin before the stream's previous kernel has ended, and itself waits for that. */
+	bool is_early;
 };
 
 struct accelerator {
@@ -130,6 +132,8 @@ struct accelerator {
 	/* Both wait for the context's work. A kernel lasts as long as its context. */
 	int (*kernel_load)(void *context, const void *image, const char *name, void **kernel);
 	int (*drain)(void *context);
+	/* Whether the kernel's code has the instructions that an early launch relies on. */
+	bool (*kernel_starts_early)(void *context, void *kernel);
 	int (*stream_launch)(void *context, void *stream, const struct gpu_launch *launch);
 	int (*stream_zero)(void *context, void *stream, void *address, size_t length);
 	/* Holds up the stream, with no kernel, until a pinned word is at least `value`. */

@@ -84,6 +84,7 @@ bool cuda_current_place(struct memory_place *place);
 int cuda_traits(int gpu, struct gpu_traits *traits);
 int cuda_kernel_load(void *context, const void *image, const char *name, void **kernel);
 int cuda_drain(void *context);
+bool cuda_kernel_starts_early(void *context, void *kernel);
 int cuda_stream_launch(void *context, void *stream, const struct gpu_launch *launch);
 int cuda_stream_zero(void *context, void *stream, void *address, size_t length);
 int cuda_stream_await(void *context, void *stream, uint64_t *word, uint64_t value);

@@ -51,6 +51,8 @@
 	X(CUDA_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                                   \
 	X(CUDA_DEVICE_PROCESSORS, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                  \
 	X(CUDA_DEVICE_UNDER_MPS, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133)                           \
+	X(CUDA_KERNEL_BUILT_FOR, CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                               \
+	X(CUDA_LAUNCH_EARLY, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)           \
 	X(CUDA_CAPTURE_ACTIVE, CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                               \
 	X(CUDA_OBJECT_NO_SYNC, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                             \
 	X(CUDA_OBJECT_MOVE, CU_GRAPH_USER_OBJECT_MOVE, 1)                                        \
@@ -88,6 +90,21 @@ struct cuda_properties {
 struct cuda_access {
 	struct cuda_location location;
 	int flags;
+};
+
+struct cuda_launch_option {
+	int which;
+	int padding;
+	int value;
+	uint8_t other_values[60];
+} __attribute__((aligned(8)));
+
+struct cuda_launch {
+	unsigned int grid[3], block[3];
+	unsigned int shared_bytes;
+	void *stream;
+	struct cuda_launch_option *options;
+	unsigned int nr_options;
 };
 
 /* X(name, the suffix of its symbol, parameters). All return a CUresult. */
@@ -155,6 +172,9 @@ struct cuda_access {
 	  (void *kernel, unsigned int grid_x, unsigned int grid_y, unsigned int grid_z,            \
 	   unsigned int block_x, unsigned int block_y, unsigned int block_z,                       \
 	   unsigned int shared_bytes, void *stream, void **arguments, void **extra))               \
+	X(cuLaunchKernelEx, ,                                                                      \
+	  (const struct cuda_launch *launch, void *kernel, void **arguments, void **extra))        \
+	X(cuFuncGetAttribute, , (int *value, int which, void *function))                           \
 	X(cuCtxGetDevice, , (int *gpu))                                                            \
 	X(cuCtxSynchronize, , (void))                                                              \
 	X(cuMemsetD8Async, , (uint64_t at, unsigned char value, size_t length, void *stream))      \

@@ -155,6 +155,7 @@ static const struct accelerator cuda_accelerator = {
 	.traits = cuda_traits,
 	.kernel_load = cuda_kernel_load,
 	.drain = cuda_drain,
+	.kernel_starts_early = cuda_kernel_starts_early,
 	.stream_launch = cuda_stream_launch,
 	.stream_zero = cuda_stream_zero,
 	.stream_await = cuda_stream_await,

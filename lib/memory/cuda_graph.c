@@ -4,6 +4,9 @@
 
 #include "memory/cuda.h"
 
+/* The compute capability, times ten, that brought `griddepcontrol`. */
+#define FIRST_EARLY_ARCH 90
+
 static bool is_current(const void *context)
 {
 	void *current;
@@ -61,15 +64,32 @@ int cuda_drain(void *context)
 	return cuda_check(cuda_in(context, cuda.cuCtxSynchronize()), "the GPU has failed");
 }
 
+bool cuda_kernel_starts_early(void *context, void *kernel)
+{
+	int built_for = 0;
+
+	return !cuda_in(context,
+			cuda.cuFuncGetAttribute(&built_for, CUDA_KERNEL_BUILT_FOR, kernel)) &&
+	       built_for >= FIRST_EARLY_ARCH;
+}
+
+static int launch_on(void *stream, const struct gpu_launch *launch)
+{
+	struct cuda_launch_option early = { .which = CUDA_LAUNCH_EARLY, .value = 1 };
+	const struct cuda_launch described = { .grid = { launch->blocks, 1, 1 },
+					       .block = { launch->threads, 1, 1 },
+					       .stream = stream,
+					       .options = &early,
+					       .nr_options = launch->is_early };
+	void *arguments[] = { launch->parameter };
+
+	return cuda.cuLaunchKernelEx(&described, launch->kernel, arguments, NULL);
+}
+
 int cuda_stream_launch(void *context, void *stream, const struct gpu_launch *launch)
 {
-	void *arguments[] = { launch->parameter };
-	int result = cuda_quickly_in(context, cuda.cuLaunchKernel(launch->kernel, launch->blocks, 1,
-								  1, launch->threads, 1, 1, 0,
-								  stream, arguments, NULL));
-
-	return cuda_check(result, "cannot launch on stream %p, which must be of the hub's GPU",
-			  stream);
+	return cuda_check(cuda_quickly_in(context, launch_on(stream, launch)),
+			  "cannot launch on stream %p, which must be of the hub's GPU", stream);
 }
 
 int cuda_stream_zero(void *context, void *stream, void *address, size_t length)

@@ -270,6 +270,23 @@ int cuLaunchKernel(void *kernel, unsigned int grid_x, unsigned int grid_y, unsig
 					    .value = grid_x });
 }
 
+/* Kernels here never overlap, which an early launch allows but does not demand. */
+int cuLaunchKernelEx(const struct cuda_launch *launch, void *kernel, void **arguments, void **extra)
+{
+	return cuLaunchKernel(kernel, launch->grid[0], launch->grid[1], launch->grid[2],
+			      launch->block[0], launch->block[1], launch->block[2],
+			      launch->shared_bytes, launch->stream, arguments, extra);
+}
+
+int cuFuncGetAttribute(int *value, int which, void *function)
+{
+	ENTER(NEEDS_CONTEXT);
+	if (which != CUDA_KERNEL_BUILT_FOR)
+		return CUDA_INVALID_VALUE;
+	*value = 90;
+	return 0;
+}
+
 int work_launch(void *stream, void (*function)(void *arg), const void *arg, size_t bytes)
 {
 	ENTER(NEEDS_CONTEXT);

@@ -62,3 +62,9 @@ CHECK_FIELD(cuda_properties, handle_types, CUmemAllocationProp, requestedHandleT
 CHECK_FIELD(cuda_properties, location, CUmemAllocationProp, location);
 CHECK_FIELD(cuda_properties, for_rdma, CUmemAllocationProp, allocFlags.gpuDirectRDMACapable);
 CHECK_FIELD(cuda_access, flags, CUmemAccessDesc, flags);
+CHECK_FIELD(cuda_launch_option, value, CUlaunchAttribute, value);
+CHECK_FIELD(cuda_launch, block, CUlaunchConfig, blockDimX);
+CHECK_FIELD(cuda_launch, stream, CUlaunchConfig, hStream);
+CHECK_FIELD(cuda_launch, options, CUlaunchConfig, attrs);
+CHECK_FIELD(cuda_launch, nr_options, CUlaunchConfig, numAttrs);
+static_assert(sizeof(cuda_launch_option) == sizeof(CUlaunchAttribute));
