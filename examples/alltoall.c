@@ -39,7 +39,7 @@ static void receive(struct shunt_worker *worker, struct shunt_job *job, uint8_t 
 	struct shunt_status status;
 	int from, rank = shunt_job_rank(job);
 
-	TRY(shunt_tag_recv(worker, SHUNT_ANY_PEER, block, bytes, TAG, SHUNT_TAG_EXACT, NULL,
+	TRY(shunt_tag_recv(worker, SHUNT_ANY_PEER, block, bytes, TAG, SHUNT_MASK_EXACT, NULL,
 			   &request));
 	TRY(shunt_wait(&request, TIMEOUT_MS, &status));
 	from = shunt_job_rank_of(job, status.peer);

@@ -24,7 +24,8 @@ int main(void)
 	if (child) {
 		TRY(shunt_worker_address(worker, &address));
 		TRY(write(ends[1], &address, sizeof(address)));
-		TRY(shunt_tag_recv(worker, peer, in, sizeof(in), 7, SHUNT_TAG_ANY, NULL, &request));
+		TRY(shunt_tag_recv(worker, peer, in, sizeof(in), 7, SHUNT_MASK_ANY, NULL,
+				   &request));
 	} else {
 		ssize_t length = read(ends[0], &address, sizeof(address));
 

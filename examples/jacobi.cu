@@ -159,9 +159,9 @@ static shunt_transfer *face_transfer(shunt_hub *hub, const block &b, double *val
 	attr.strides[1].stride = (at(b, 0, 0, 1) - at(b, 0, 0, 0)) * sizeof(double);
 	TRY(shunt_channel_open(hub, b.neighbours[face], sends ? face : face ^ 1, NULL, &channel));
 	if (sends)
-		TRY(shunt_send_init(channel, first, row_bytes, &attr, &transfer));
+		TRY(shunt_send_create(channel, first, row_bytes, &attr, &transfer));
 	else
-		TRY(shunt_recv_init(channel, first, row_bytes, &attr, &transfer));
+		TRY(shunt_recv_create(channel, first, row_bytes, &attr, &transfer));
 	shunt_channel_close(channel);
 	return transfer;
 }
@@ -196,7 +196,7 @@ static cudaGraphExec_t capture_iteration(shunt_hub *hub, const block &b, cudaStr
 	/* They last as long as a graph holds them. */
 	for (int from = 0; from < 2; from++)
 		for (shunt_transfer *transfer : halos[from])
-			shunt_transfer_free(transfer);
+			shunt_transfer_destroy(transfer);
 	return iteration;
 }
 
@@ -275,8 +275,8 @@ static void report(shunt_hub *hub, const block &b)
 	shunt_channel_close(channel);
 	printf("rank %d of %d: %dx%dx%d cells verified; path to rank %d: %s%s\n",
 	       shunt_hub_rank(hub), shunt_hub_size(hub), b.size[0], b.size[1], b.size[2],
-	       b.neighbours[0], info.path == SHUNT_PATH_MAPPED ? "mapped" : "proxy over ",
-	       info.path == SHUNT_PATH_MAPPED ? "" : info.plugin);
+	       b.neighbours[0], info.path == SHUNT_CHANNEL_PATH_MAPPED ? "mapped" : "proxy over ",
+	       info.path == SHUNT_CHANNEL_PATH_MAPPED ? "" : info.plugin);
 }
 
 /* The ranks of a host take its GPUs in turn. */

@@ -27,10 +27,10 @@
 #define TIMEOUT_MS 60000
 #define CRASHED 99
 
-static const struct shunt_dimension by_layer[] = { { LAYERS, BLOCK_BYTES *PAGES },
-						   { PAGES, BLOCK_BYTES } };
-static const struct shunt_dimension by_page[] = { { LAYERS, BLOCK_BYTES },
-						  { PAGES, BLOCK_BYTES *LAYERS } };
+static const struct shunt_stride by_layer[] = { { LAYERS, BLOCK_BYTES *PAGES },
+						{ PAGES, BLOCK_BYTES } };
+static const struct shunt_stride by_page[] = { { LAYERS, BLOCK_BYTES },
+					       { PAGES, BLOCK_BYTES *LAYERS } };
 
 /* What a decoder asks for. A sequence past the last one ends the prefiller. */
 struct wish {
@@ -78,7 +78,7 @@ static void start(unsigned int seed)
 	/* Before the worker is created, so that Shunt loads its kernels there. */
 	if (!shunt_gpu_query(0, &gpu)) {
 		select_gpu();
-		memory.kind = SHUNT_MEMORY_DEVICE;
+		memory.memory = SHUNT_MEMORY_DEVICE;
 	}
 	TRY(shunt_context_create(NULL, &context));
 	TRY(shunt_worker_create(context, NULL, &worker));
@@ -92,7 +92,7 @@ static void start(unsigned int seed)
 }
 
 /* Writes a sequence into the cache, or checks that it is there. */
-static void visit(const struct shunt_dimension *order, uint32_t sequence, bool writes)
+static void visit(const struct shunt_stride *order, uint32_t sequence, bool writes)
 {
 	uint64_t right[BLOCK_BYTES / 8], found[BLOCK_BYTES / 8];
 
@@ -156,7 +156,7 @@ static void prefill(int address_pipe)
 	if (write(address_pipe, &address, sizeof(address)) < 0)
 		err(1, "cannot pass the address on");
 	for (;;) {
-		TRY(shunt_tag_recv(worker, SHUNT_ANY_PEER, &wish, sizeof(wish), 0, SHUNT_TAG_ANY,
+		TRY(shunt_tag_recv(worker, SHUNT_ANY_PEER, &wish, sizeof(wish), 0, SHUNT_MASK_ANY,
 				   NULL, &request));
 		TRY(shunt_wait(&request, TIMEOUT_MS, &status));
 		if (decoder && decoder != status.peer) {

@@ -114,7 +114,7 @@ struct shunt_hub *mpiacx_hub(void);
 
 /* These three are only for the two functions that follow them. */
 struct mpiacx_prequest {
-	struct shunt_device_transfer transfer;
+	struct shunt_kernel_transfer transfer;
 	/* Its peer is MPI_PROC_NULL, or it has been freed. */
 	int is_void;
 };
@@ -142,7 +142,8 @@ MPIACX_INLINE int MPIX_Pready(int partition, void *request)
 #ifdef __CUDA_ARCH__
 	const struct mpiacx_prequest *prequest = (const struct mpiacx_prequest *)request;
 
-	if (!prequest->is_void && shunt_device_ready(SHUNT_THREAD, &prequest->transfer, partition))
+	if (!prequest->is_void &&
+	    shunt_kernel_partition_ready(SHUNT_SCOPE_THREAD, &prequest->transfer, partition))
 		return MPI_ERR_OTHER;
 	return MPI_SUCCESS;
 #else
@@ -161,7 +162,8 @@ MPIACX_INLINE int MPIX_Parrived(void *request, int partition, int *flag)
 	int result = 1;
 
 	if (!prequest->is_void)
-		result = shunt_device_arrived(SHUNT_THREAD, &prequest->transfer, partition);
+		result = shunt_kernel_partition_arrived(SHUNT_SCOPE_THREAD, &prequest->transfer,
+							partition);
 	*flag = result != 0;
 	return result < 0 ? MPI_ERR_OTHER : MPI_SUCCESS;
 #else

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT OR GPL-2.0-only
 # libshunt, and a plug-in for each folder under lib/hca.
 
-SOVERSION := 0
+SOVERSION := 1
 SONAME := libshunt.so.$(SOVERSION)
 LIBSHUNT := $(O)/lib/libshunt.so
 

@@ -36,11 +36,11 @@ struct shunt_am {
 	uint32_t reserved;
 };
 
-typedef void shunt_am_handler(void *arg, const struct shunt_am *message);
+typedef void (*shunt_am_fn)(void *arg, const struct shunt_am *message);
 
 /* Sets, replaces or, with NULL, removes a handler. A message that finds none is dropped. */
-SHUNT_API int shunt_am_register(struct shunt_worker *worker, unsigned int id,
-				shunt_am_handler *handler, void *arg);
+SHUNT_API int shunt_am_set_handler(struct shunt_worker *worker, unsigned int id,
+				   shunt_am_fn handler, void *arg);
 
 /*
  * Starts a send. The header is host memory, and may be reused at once; the payload, once `*request`
@@ -76,8 +76,7 @@ SHUNT_API int shunt_am_fetch(const struct shunt_am *message, void *buffer, size_
  * been closed.
  */
 SHUNT_API int shunt_am_fetch_then(const struct shunt_am *message, void *buffer, size_t length,
-				  const struct shunt_op_attr *attr, shunt_am_handler *then,
-				  void *arg);
+				  const struct shunt_op_attr *attr, shunt_am_fn then, void *arg);
 
 #ifdef __cplusplus
 }

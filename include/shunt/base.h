@@ -3,8 +3,11 @@
  * What every layer of Shunt shares: versions, errors, logging and kinds of memory.
  *
  * Calls return 0 or a count on success, and a negative errno on failure. Outputs are set only on
- * success. A struct that begins with `size` may grow at its end: zero it and set `size` to its
- * sizeof. Zero is the default for every field, and a NULL attribute pointer means all defaults.
+ * success, and destroying NULL does nothing. A struct that begins with `size` may grow at its end:
+ * zero it and set `size` to its sizeof. Zero is the default for every field, and a NULL attribute
+ * pointer means all defaults. A `size` of 0 stands for the fields of release 1.0. Setting one that
+ * the running library does not know gives -E2BIG. Reserved fields must be zero. Speeds named
+ * `_mbps` are in Mbit/s.
  */
 #ifndef SHUNT_BASE_H
 #define SHUNT_BASE_H
@@ -16,8 +19,8 @@
 extern "C" {
 #endif
 
-#define SHUNT_VERSION_MAJOR 0
-#define SHUNT_VERSION_MINOR 1
+#define SHUNT_VERSION_MAJOR 1
+#define SHUNT_VERSION_MINOR 0
 #define SHUNT_VERSION_PATCH 0
 
 #define SHUNT_API __attribute__((visibility("default")))
@@ -41,6 +44,15 @@ enum shunt_memory_kind {
 	SHUNT_MEMORY_PINNED,
 	SHUNT_MEMORY_DEVICE,
 	SHUNT_MEMORY_MANAGED,
+};
+
+#define SHUNT_MAX_STRIDES 4
+
+/* One dimension of a grid of blocks. */
+struct shunt_stride {
+	uint64_t count;
+	/* The bytes from the start of one to the start of the next. */
+	int64_t stride;
 };
 
 /* Returns the version of the library that is running, as "MAJOR.MINOR.PATCH". */

@@ -29,20 +29,12 @@ struct shunt_block {
 SHUNT_API int shunt_layout_create(const struct shunt_block *blocks, size_t count,
 				  struct shunt_layout **layout);
 
-#define SHUNT_LAYOUT_DIMENSIONS 4
-
-struct shunt_dimension {
-	uint64_t count;
-	/* The bytes from the start of one to the start of the next. */
-	uint64_t stride;
-};
-
 /*
  * Makes a layout of equal blocks on a grid. That starts at offset 0, and its first dimension varies
- * fastest.
+ * fastest. It has at most SHUNT_MAX_STRIDES dimensions, and no negative stride.
  */
 SHUNT_API int shunt_layout_create_strided(size_t block_length,
-					  const struct shunt_dimension *dimensions,
+					  const struct shunt_stride *dimensions,
 					  unsigned int nr_dimensions, struct shunt_layout **layout);
 
 /* Frees a layout. Pending batches do not need it. */

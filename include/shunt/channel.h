@@ -27,11 +27,11 @@ struct shunt_segment;
 
 enum shunt_channel_path {
 	/* Mapped where that is possible, unless the ranks take turns on a GPU. */
-	SHUNT_PATH_AUTO,
+	SHUNT_CHANNEL_PATH_AUTO,
 	/* From GPU to GPU, with no CPU on the way. */
-	SHUNT_PATH_MAPPED,
+	SHUNT_CHANNEL_PATH_MAPPED,
 	/* The GPU triggers a thread, which sends over any plug-in. */
-	SHUNT_PATH_PROXY,
+	SHUNT_CHANNEL_PATH_PROXY,
 };
 
 /* `gpu` is set. By default the hub takes the thread's current CUDA context, or else GPU 0. */
@@ -84,8 +84,8 @@ SHUNT_API int shunt_hub_size(const struct shunt_hub *hub);
 
 /*
  * Tells whether traffic with a rank has ended. It returns 0, or why it has: the rank died, or a
- * wait for it timed out. With SHUNT_ANY_RANK, the first such failure, or else that of a transfer
- * that was freed unasked.
+ * wait for it passed the hub's `timeout_ms`, which gives -ETIME. With SHUNT_ANY_RANK, the first
+ * such failure, or else that of a transfer that was freed unasked.
  */
 SHUNT_API int shunt_hub_status(struct shunt_hub *hub, int rank);
 
@@ -108,6 +108,7 @@ struct shunt_transfer_status {
 	uint32_t reserved;
 	/* The bytes that were sent or received. */
 	uint64_t length;
+	uint64_t reserved2[2];
 };
 
 /*
@@ -115,6 +116,8 @@ struct shunt_transfer_status {
  * thread, and must neither block nor call CUDA or the hub. `user` is the transfer's.
  */
 struct shunt_channel_driver {
+	uint32_t size;
+	uint32_t reserved;
 	/* `data` is packed host memory. Returns 0 or a negative errno. */
 	int (*start)(void *user, void *data, size_t length);
 	/* -EINPROGRESS, or the result. A receive sets `*length`, which comes in as the buffer's. */
@@ -147,7 +150,7 @@ SHUNT_API void shunt_channel_close(struct shunt_channel *channel);
 
 struct shunt_channel_info {
 	uint32_t size;
-	/* SHUNT_PATH_MAPPED or SHUNT_PATH_PROXY, and why. */
+	/* SHUNT_CHANNEL_PATH_MAPPED or SHUNT_CHANNEL_PATH_PROXY, and why. */
 	uint32_t path;
 	/* The plug-in that the proxies use; empty until they have connected. */
 	char plugin[SHUNT_NAME_MAX];
@@ -179,12 +182,12 @@ struct shunt_transfer_attr {
  * Makes a transfer, and does not start it. The buffer is device, managed, pinned or pageable
  * memory. With NULL, kernels name it, and `length` is the most that they may.
  */
-SHUNT_API int shunt_send_init(struct shunt_channel *channel, const void *buffer, size_t length,
-			      const struct shunt_transfer_attr *attr,
-			      struct shunt_transfer **transfer);
-SHUNT_API int shunt_recv_init(struct shunt_channel *channel, void *buffer, size_t length,
-			      const struct shunt_transfer_attr *attr,
-			      struct shunt_transfer **transfer);
+SHUNT_API int shunt_send_create(struct shunt_channel *channel, const void *buffer, size_t length,
+				const struct shunt_transfer_attr *attr,
+				struct shunt_transfer **transfer);
+SHUNT_API int shunt_recv_create(struct shunt_channel *channel, void *buffer, size_t length,
+				const struct shunt_transfer_attr *attr,
+				struct shunt_transfer **transfer);
 
 /*
  * Frees a transfer. This may be called at once: the transfer lasts until its enqueued starts and
@@ -192,7 +195,7 @@ SHUNT_API int shunt_recv_init(struct shunt_channel *channel, void *buffer, size_
  * have finished with it. A receive that nothing waits for takes its message, but may never write it
  * to GPU memory.
  */
-SHUNT_API void shunt_transfer_free(struct shunt_transfer *transfer);
+SHUNT_API void shunt_transfer_destroy(struct shunt_transfer *transfer);
 
 /* A stream, or a place in a graph. Set it through <shunt/cuda.h>. */
 struct shunt_queue {
@@ -202,6 +205,7 @@ struct shunt_queue {
 	void *node;
 	const void *after;
 	size_t nr_after;
+	uint64_t reserved[3];
 };
 
 /*
@@ -239,7 +243,7 @@ SHUNT_API int shunt_transfer_start(struct shunt_transfer *const *transfers, size
 
 /*
  * Waits for a transfer on the calling thread. It covers the runs that shunt_enqueue_wait() would.
- * Returns the transfer's result, or -EINPROGRESS if it is still pending after the timeout, which
+ * Returns the transfer's result, or -ETIMEDOUT if it is still pending after the timeout, which
  * may be 0. `status` may be NULL.
  */
 SHUNT_API int shunt_transfer_wait(struct shunt_transfer *transfer, int timeout_ms,
@@ -270,8 +274,8 @@ SHUNT_API int shunt_partition_ready(struct shunt_transfer *transfer, uint32_t fi
 SHUNT_API int shunt_partition_arrived(struct shunt_transfer *transfer, uint32_t partition);
 
 /* Fills in what a kernel passes to <shunt/device.cuh>. Copy it as bytes, as in a parameter. */
-SHUNT_API int shunt_transfer_device(struct shunt_transfer *transfer,
-				    struct shunt_device_transfer *handle);
+SHUNT_API int shunt_transfer_for_kernel(struct shunt_transfer *transfer,
+					struct shunt_kernel_transfer *handle);
 
 /* Segments */
 
@@ -283,12 +287,15 @@ SHUNT_API int shunt_transfer_device(struct shunt_transfer *transfer,
 SHUNT_API int shunt_segment_create(struct shunt_hub *hub, void *address, size_t length,
 				   int timeout_ms, struct shunt_segment **segment);
 
-/* Destroys a segment. Every rank calls this, once nothing uses it. It may wait for the GPU. */
+/*
+ * Destroys a segment. Every rank calls this, once nothing uses it. It may wait for the GPU, and
+ * frees the segment whatever the result.
+ */
 SHUNT_API int shunt_segment_destroy(struct shunt_segment *segment, int timeout_ms);
 
 /* Fills in what a kernel knows a segment by. Copy it as bytes, as in a parameter. */
-SHUNT_API int shunt_segment_device(struct shunt_segment *segment,
-				   struct shunt_device_segment *handle);
+SHUNT_API int shunt_segment_for_kernel(struct shunt_segment *segment,
+				       struct shunt_kernel_segment *handle);
 
 #ifdef __cplusplus
 }

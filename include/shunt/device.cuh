@@ -2,17 +2,21 @@
 /*
  * Communication from inside a running kernel. It needs no library, and no relocatable code.
  *
- * Each call is made by a scope: SHUNT_THREAD, SHUNT_WARP (all 32 threads) or SHUNT_BLOCK (all, as
- * for __syncthreads()). All of them pass the same arguments, share the copying, and get the same
- * result, which is negative for an errno. A call covers what they wrote before it, and all of them
- * see what it has received. One scope at a time starts or waits for a transfer.
+ * Each call is made by a scope: SHUNT_SCOPE_THREAD, SHUNT_SCOPE_WARP (all 32 threads) or
+ * SHUNT_SCOPE_BLOCK (all, as for __syncthreads()). All of them pass the same arguments, share the
+ * copying, and get the same result, which is negative for an errno. A call covers what they wrote
+ * before it, and all of them see what it has received. One scope at a time starts or waits for a
+ * transfer.
  */
 #ifndef SHUNT_DEVICE_CUH
 #define SHUNT_DEVICE_CUH
 
 #include <shunt/cuda.h>
+#include <shunt/rma.h>
 #ifdef __CUDACC__
 #include <shunt/device/gpu.cuh>
+#elif !defined(SHUNT_DEV_INLINE)
+#error "<shunt/device.cuh> is for nvcc; host code includes <shunt/cuda.h>"
 #endif
 #include <shunt/device/puts.cuh>
 #include <shunt/device/transfers.cuh>
@@ -21,7 +25,7 @@
  * Names the buffer of a transfer's next run. The transfer was made with none, and the buffer is
  * device or pinned memory.
  */
-SHUNT_DEV_INLINE int shunt_device_set_buffer(struct shunt_device_transfer *copy, const void *buffer,
+SHUNT_DEV_INLINE int shunt_kernel_set_buffer(struct shunt_kernel_transfer *copy, const void *buffer,
 					     size_t length)
 {
 	if (!(copy->flags & SHUNT_DEV_OPEN) || (!buffer && length))
@@ -33,14 +37,14 @@ SHUNT_DEV_INLINE int shunt_device_set_buffer(struct shunt_device_transfer *copy,
 	return 0;
 }
 
-SHUNT_DEV_INLINE bool shunt_dev_is_usable(const struct shunt_device_transfer *transfer)
+SHUNT_DEV_INLINE bool shunt_dev_is_usable(const struct shunt_kernel_transfer *transfer)
 {
 	return transfer->revision == SHUNT_DEV_REVISION && (transfer->buffer || !transfer->length);
 }
 
 /* Starts a transfer. It waits for no peer, unless the transfer's previous run has yet to end. */
-SHUNT_DEV_INLINE int shunt_device_start(enum shunt_scope scope,
-					const struct shunt_device_transfer *transfer)
+SHUNT_DEV_INLINE int shunt_kernel_start(enum shunt_scope scope,
+					const struct shunt_kernel_transfer *transfer)
 {
 	uint64_t number;
 
@@ -51,8 +55,8 @@ SHUNT_DEV_INLINE int shunt_device_start(enum shunt_scope scope,
 }
 
 /* Waits for the last run that has started, or else the first. Returns the message's length. */
-SHUNT_DEV_INLINE int64_t shunt_device_wait(enum shunt_scope scope,
-					   const struct shunt_device_transfer *transfer)
+SHUNT_DEV_INLINE int64_t shunt_kernel_wait(enum shunt_scope scope,
+					   const struct shunt_kernel_transfer *transfer)
 {
 	if (!shunt_dev_is_usable(transfer))
 		return -EINVAL;
@@ -62,8 +66,8 @@ SHUNT_DEV_INLINE int64_t shunt_device_wait(enum shunt_scope scope,
 }
 
 /* Starts a transfer and waits for it, in one step, which is quicker. */
-SHUNT_DEV_INLINE int64_t shunt_device_run(enum shunt_scope scope,
-					  const struct shunt_device_transfer *transfer)
+SHUNT_DEV_INLINE int64_t shunt_kernel_run(enum shunt_scope scope,
+					  const struct shunt_kernel_transfer *transfer)
 {
 	uint64_t number;
 	int length;
@@ -76,15 +80,15 @@ SHUNT_DEV_INLINE int64_t shunt_device_run(enum shunt_scope scope,
 }
 
 SHUNT_DEV_INLINE int64_t shunt_dev_run_on(enum shunt_scope scope,
-					  const struct shunt_device_transfer *transfer,
+					  const struct shunt_kernel_transfer *transfer,
 					  const void *buffer, size_t length, uint32_t direction)
 {
-	struct shunt_device_transfer copy = *transfer;
-	int error = shunt_device_set_buffer(&copy, buffer, length);
+	struct shunt_kernel_transfer copy = *transfer;
+	int error = shunt_kernel_set_buffer(&copy, buffer, length);
 
 	if ((copy.flags & SHUNT_DEV_SEND) != direction)
 		return -EINVAL;
-	return error ? error : shunt_device_run(scope, &copy);
+	return error ? error : shunt_kernel_run(scope, &copy);
 }
 
 /*
@@ -92,25 +96,25 @@ SHUNT_DEV_INLINE int64_t shunt_dev_run_on(enum shunt_scope scope,
  * message's length once the buffer is the caller's again; for more than a slot holds,
  * that may be only when the peer receives.
  */
-SHUNT_DEV_INLINE int64_t shunt_device_send(enum shunt_scope scope,
-					   const struct shunt_device_transfer *send,
+SHUNT_DEV_INLINE int64_t shunt_kernel_send(enum shunt_scope scope,
+					   const struct shunt_kernel_transfer *send,
 					   const void *buffer, size_t length)
 {
 	return shunt_dev_run_on(scope, send, buffer, length, SHUNT_DEV_SEND);
 }
 
-/* Receives a message inside a kernel, as shunt_device_send() sends one. */
-SHUNT_DEV_INLINE int64_t shunt_device_recv(enum shunt_scope scope,
-					   const struct shunt_device_transfer *receive,
+/* Receives a message inside a kernel, as shunt_kernel_send() sends one. */
+SHUNT_DEV_INLINE int64_t shunt_kernel_recv(enum shunt_scope scope,
+					   const struct shunt_kernel_transfer *receive,
 					   void *buffer, size_t length)
 {
 	return shunt_dev_run_on(scope, receive, buffer, length, 0);
 }
 
 /* Lets a partition of a started send go. Each is marked once in a run. It waits for no peer. */
-SHUNT_DEV_INLINE int shunt_device_ready(enum shunt_scope scope,
-					const struct shunt_device_transfer *send,
-					uint32_t partition)
+SHUNT_DEV_INLINE int shunt_kernel_partition_ready(enum shunt_scope scope,
+						  const struct shunt_kernel_transfer *send,
+						  uint32_t partition)
 {
 	uint64_t bytes;
 
@@ -140,7 +144,7 @@ SHUNT_DEV_INLINE int shunt_device_ready(enum shunt_scope scope,
 }
 
 /* For the leader: 1, an error, or 0 if the run's end does not settle it. */
-SHUNT_DEV_INLINE int shunt_dev_arrived_with_all(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE int shunt_dev_arrived_with_all(const struct shunt_kernel_transfer *t,
 						uint64_t number)
 {
 	const struct shunt_dev_tally *ends = shunt_dev_ends_of(t);
@@ -158,9 +162,9 @@ SHUNT_DEV_INLINE int shunt_dev_arrived_with_all(const struct shunt_device_transf
 /*
  * Tests a partition of a started receive. Returns 1 if it is whole in its buffer, and 0 if not yet.
  */
-SHUNT_DEV_INLINE int shunt_device_arrived(enum shunt_scope scope,
-					  const struct shunt_device_transfer *receive,
-					  uint32_t partition)
+SHUNT_DEV_INLINE int shunt_kernel_partition_arrived(enum shunt_scope scope,
+						    const struct shunt_kernel_transfer *receive,
+						    uint32_t partition)
 {
 	bool is_counted_here = !(receive->flags & SHUNT_DEV_PROXY_ENDS);
 	uint64_t number = 0;
@@ -189,26 +193,23 @@ SHUNT_DEV_INLINE int shunt_device_arrived(enum shunt_scope scope,
 	return result;
 }
 
-/* Add the value to the signal, rather than store it. */
-#define SHUNT_DEVICE_SIGNAL_ADD (1u << 0)
-
 /*
  * Copies bytes into a rank's part of a segment, and then signals. They go to `offset`, and the
- * aligned word at `signal_offset` is set: whoever sees the signal sees the bytes. `from` may be
- * reused on return.
+ * aligned word at `signal_offset` is set: whoever sees the signal sees the bytes. `flags` is 0 or
+ * SHUNT_SIGNAL_ADD. `from` may be reused on return.
  */
-SHUNT_DEV_INLINE int shunt_device_put_signal(enum shunt_scope scope,
-					     const struct shunt_device_segment *segment, int rank,
+SHUNT_DEV_INLINE int shunt_kernel_put_signal(enum shunt_scope scope,
+					     const struct shunt_kernel_segment *segment, int rank,
 					     uint64_t offset, const void *from, size_t length,
 					     uint64_t signal_offset, uint64_t value, uint32_t flags)
 {
-	bool adds = flags & SHUNT_DEVICE_SIGNAL_ADD;
+	bool adds = flags & SHUNT_SIGNAL_ADD;
 	const struct shunt_dev_part *part;
 	struct shunt_dev_words signal;
 	struct shunt_dev_copy copy;
 
 	if (segment->revision != SHUNT_DEV_REVISION || (uint32_t)rank >= segment->ranks ||
-	    signal_offset % sizeof(value) || flags & ~SHUNT_DEVICE_SIGNAL_ADD)
+	    signal_offset % sizeof(value) || flags & ~SHUNT_SIGNAL_ADD)
 		return -EINVAL;
 	part = &segment->parts[rank];
 	if (!shunt_dev_fits(offset, length, part->length) ||
@@ -229,7 +230,7 @@ SHUNT_DEV_INLINE int shunt_device_put_signal(enum shunt_scope scope,
 	copy.length = length;
 	shunt_dev_copy_bytes(scope, &copy);
 	if (shunt_dev_leads(scope)) {
-		/* Pairs with the fence in shunt_device_wait_signal(). */
+		/* Pairs with the fence in shunt_kernel_signal_wait(). */
 		shunt_dev_fence_system();
 		shunt_dev_signal((uint64_t *)(part->base + signal_offset), value, adds);
 	}
@@ -241,8 +242,8 @@ SHUNT_DEV_INLINE int shunt_device_put_signal(enum shunt_scope scope,
  * at least `value`. It fails if `rank` does, which is the one expected to signal, or
  * SHUNT_ANY_RANK.
  */
-SHUNT_DEV_INLINE int shunt_device_wait_signal(enum shunt_scope scope,
-					      const struct shunt_device_segment *segment, int rank,
+SHUNT_DEV_INLINE int shunt_kernel_signal_wait(enum shunt_scope scope,
+					      const struct shunt_kernel_segment *segment, int rank,
 					      uint64_t signal_offset, uint64_t value)
 {
 	const struct shunt_dev_part *part;

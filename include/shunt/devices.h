@@ -70,7 +70,7 @@ struct shunt_device_info {
 	/* For plug-ins. Set before `query`, and valid until `close`. */
 	const struct shunt_net_settings *settings;
 	/* The transport connects devices that have the same. By default the plug-in's name. */
-	char protocol[SHUNT_NAME_MAX];
+	char wire[SHUNT_NAME_MAX];
 };
 
 /* A field that is set takes the place of its environment variable. */

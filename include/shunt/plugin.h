@@ -29,6 +29,10 @@ struct shunt_broker_ops;
 
 /* Non-blocking packet sockets and shared memory between processes on one host. */
 struct shunt_local_ops {
+	/* The sizeof this table. */
+	uint32_t size;
+	uint32_t reserved;
+
 	/* Each returns a descriptor for `fd_close`. `listen` picks the name. */
 	int (*listen)(uint8_t name[SHUNT_LOCAL_NAME_BYTES]);
 	/* If the user has named a socket folder: listens there too, under the same name. */
@@ -93,6 +97,10 @@ struct shunt_interface {
  * break an idle connection once the other host has been silent for `peer_timeout_s`.
  */
 struct shunt_inet_ops {
+	/* The sizeof this table. */
+	uint32_t size;
+	uint32_t reserved;
+
 	/* The chosen interfaces that are up and have an address, loopback last: their number. */
 	int (*interfaces)(const struct shunt_net_settings *settings,
 			  struct shunt_interface *interfaces, int max);
@@ -227,6 +235,10 @@ struct shunt_read {
  * hostile peer can still change, so read each field once.
  */
 struct shunt_message_ops {
+	/* The sizeof this table. */
+	uint32_t size;
+	uint32_t reserved;
+
 	int (*worker_create)(struct shunt_hca *hca, struct shunt_hca_worker **worker);
 	/* Its QPs are destroyed first. */
 	void (*worker_destroy)(struct shunt_hca_worker *worker);

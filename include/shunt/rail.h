@@ -23,10 +23,11 @@ struct shunt_rail {
 	/* enum shunt_rail_state */
 	uint32_t state;
 	uint32_t failures;
-	/* As this end has measured them while striping; 0 if it has not. */
+	/* In Mbit/s, as this end has measured them while striping; 0 if it has not. */
 	uint32_t send_mbps, read_mbps;
 	/* What this end has sent, written and read over it; 0 for a peer's only possible rail. */
 	uint64_t bytes;
+	uint64_t reserved[2];
 };
 
 #endif

@@ -6,8 +6,9 @@
  * key as a remote, and names bytes by their offset in the window. Both belong to a worker.
  *
  * An operation completes once it has taken effect at the target, and its request is NULL if it did
- * so at once. If `request` itself is NULL, the next shunt_flush() stands for it: keep its buffers
- * until then. Operations with a peer start in the order posted, but may take effect in any order.
+ * so at once. If `request` itself is NULL, the next shunt_rma_flush() stands for it: keep its
+ * buffers until then. Operations with a peer start in the order posted, but may take effect in any
+ * order.
  */
 #ifndef SHUNT_RMA_H
 #define SHUNT_RMA_H
@@ -159,15 +160,15 @@ SHUNT_API int shunt_signal_wait(struct shunt_worker *worker, const uint64_t *wor
  * Orders a peer's operations. Those posted so far take effect before any later one. It does not
  * wait.
  */
-SHUNT_API int shunt_fence(struct shunt_peer *peer);
+SHUNT_API int shunt_rma_fence(struct shunt_peer *peer);
 
 /*
  * Starts waiting for the operations posted so far. The request completes once all those to `peer`,
  * or with SHUNT_ANY_PEER to any, have. It gives the first error, since the last flush, of those
  * that were posted with no request.
  */
-SHUNT_API int shunt_flush(struct shunt_worker *worker, struct shunt_peer *peer,
-			  struct shunt_request **request);
+SHUNT_API int shunt_rma_flush(struct shunt_worker *worker, struct shunt_peer *peer,
+			      struct shunt_request **request);
 
 #ifdef __cplusplus
 }

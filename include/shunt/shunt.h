@@ -71,7 +71,7 @@ SHUNT_API void shunt_context_destroy(struct shunt_context *context);
 struct shunt_alloc_attr {
 	uint32_t size;
 	/* SHUNT_MEMORY_HOST or SHUNT_MEMORY_DEVICE. */
-	uint32_t kind;
+	uint32_t memory;
 	/* For device memory: the GPU's ordinal in this process. */
 	int32_t gpu;
 	uint32_t reserved;
@@ -208,7 +208,7 @@ struct shunt_worker_stats {
 };
 
 /* Reads a worker's counters. */
-SHUNT_API int shunt_worker_stats(struct shunt_worker *worker, struct shunt_worker_stats *stats);
+SHUNT_API int shunt_worker_query(struct shunt_worker *worker, struct shunt_worker_stats *stats);
 
 /* Peers */
 
@@ -258,7 +258,7 @@ SHUNT_API int shunt_listen(struct shunt_worker *worker, const char *host_port,
 /*
  * Connects to a worker that has called shunt_listen(). It asks for that worker's address, then does
  * as shunt_connect(). Until that worker answers, or is there at all, this makes progress and waits,
- * up to the timeout.
+ * up to the timeout. The peer may still be connecting when it returns.
  */
 SHUNT_API int shunt_connect_host(struct shunt_worker *worker, const char *host_port,
 				 const struct shunt_secret_attr *attr, int timeout_ms,
@@ -310,29 +310,30 @@ struct shunt_path {
 	uint32_t protocol;
 	/* enum shunt_memory_kind */
 	uint32_t memory;
-	/* How many it would be split over. */
-	uint32_t rails;
+	/* How many rails it would be split over. */
+	uint32_t nr_stripes;
 	char plugin[SHUNT_NAME_MAX];
 	/* That of the rail which carries short messages. */
 	char device[SHUNT_NAME_MAX];
 	char why[256];
 	/* All the peer's rails, whatever their state. */
-	uint64_t nr_listed;
-	struct shunt_rail listed[SHUNT_MAX_RAILS];
+	uint64_t nr_rails;
+	struct shunt_rail rails[SHUNT_MAX_RAILS];
 };
 
 /*
  * Tells how `buffer` would reach memory of the same kind at a connected peer, and why. That a
  * peer cannot map a GPU is learnt from the first transfer; a status tells what each one took.
+ * Until the peer is connected this gives -EINPROGRESS.
  */
 SHUNT_API int shunt_path_query(struct shunt_peer *peer, const void *buffer, size_t length,
 			       struct shunt_path *path);
 
 /* Tagged messages */
 
-/* A message matches a receive if (message tag ^ receive tag) & mask is 0. */
-#define SHUNT_TAG_EXACT UINT64_MAX
-#define SHUNT_TAG_ANY 0
+/* Masks. A message matches a receive if (message tag ^ receive tag) & mask is 0. */
+#define SHUNT_MASK_EXACT UINT64_MAX
+#define SHUNT_MASK_ANY 0
 #define SHUNT_ANY_PEER ((struct shunt_peer *)0)
 
 /* The buffer is known to be host memory, which saves asking the GPU driver. */

@@ -299,7 +299,7 @@ struct shunt_qp_address {
 };
 
 /* Gives the address that the other end passes to shunt_qp_connect(). */
-SHUNT_API int shunt_qp_address(struct shunt_qp *qp, struct shunt_qp_address *address);
+SHUNT_API int shunt_qp_get_address(struct shunt_qp *qp, struct shunt_qp_address *address);
 
 enum shunt_ib_link {
 	SHUNT_IB_LINK_UNKNOWN,

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "channel/transfer.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 enum {
 	HANDLER_QUESTION,
@@ -77,8 +77,8 @@ static void on_tags(void *arg, const struct shunt_am *message)
 
 void channels_listen(struct shunt_hub *hub)
 {
-	shunt_am_register(hub->worker, HANDLER_QUESTION, on_question, hub);
-	shunt_am_register(hub->worker, HANDLER_TAGS, on_tags, hub);
+	shunt_am_set_handler(hub->worker, HANDLER_QUESTION, on_question, hub);
+	shunt_am_set_handler(hub->worker, HANDLER_TAGS, on_tags, hub);
 }
 
 struct opening {
@@ -118,10 +118,14 @@ static int check_attr(const struct shunt_hub *hub, int rank, uint64_t tag,
 		      const struct shunt_channel_attr *attr)
 {
 	const struct shunt_channel_driver *driver = attr->driver;
+	struct shunt_channel_driver known;
+	int error = sized_read(&known, driver, shunt_channel_driver);
 
+	if (error)
+		return error;
 	if (attr->flags & ~SHUNT_CHANNEL_PARTITIONED)
 		return fail(-EINVAL, "the channel's flags, %#x, include unknown ones", attr->flags);
-	if (driver && (attr->flags || !driver->start || !driver->test || !driver->cancel))
+	if (driver && (attr->flags || !known.start || !known.test || !known.cancel))
 		return fail(-EINVAL, "a driver needs start, test and cancel, and a plain channel");
 	if (!driver && tag > SHUNT_CHANNEL_TAG_MAX)
 		return fail(-EINVAL, "the tag %#llx is past SHUNT_CHANNEL_TAG_MAX",
@@ -134,8 +138,8 @@ int shunt_channel_open(struct shunt_hub *hub, int rank, uint64_t tag,
 {
 	struct shunt_channel_attr attr;
 	struct shunt_channel *channel;
-	int error = hub_check(hub)							 ?:
-			    sized_read(&attr, sizeof(attr), given, "shunt_channel_attr") ?:
+	int error = hub_check(hub)					 ?:
+			    sized_read(&attr, given, shunt_channel_attr) ?:
 			    check_attr(hub, rank, tag, &attr);
 
 	if (error)
@@ -238,7 +242,7 @@ int shunt_channel_query(struct shunt_channel *channel, struct shunt_channel_info
 
 	if (error)
 		return error;
-	ours.path = channel->index < 0 ? SHUNT_PATH_PROXY : SHUNT_PATH_MAPPED;
+	ours.path = channel->index < 0 ? SHUNT_CHANNEL_PATH_PROXY : SHUNT_CHANNEL_PATH_MAPPED;
 	snprintf(ours.why, sizeof(ours.why), "%s", explain_path(channel));
 	hub_lock(channel->hub);
 	peer = channel->hub->members[channel->rank].peer;
@@ -246,5 +250,5 @@ int shunt_channel_query(struct shunt_channel *channel, struct shunt_channel_info
 		memcpy(ours.plugin, peer->facts.plugin, sizeof(ours.plugin));
 	ours.pending_receive = name_pending_receive(channel);
 	hub_unlock(channel->hub);
-	return sized_write(info, &ours, sizeof(ours), "shunt_channel_info");
+	return sized_write(info, &ours, shunt_channel_info);
 }

@@ -13,7 +13,7 @@
 
 SHUNT_DEV_SLOW void claim_rest(struct shunt_dev_state *state, uint64_t call)
 {
-	const struct shunt_device_transfer *t = &state->transfer;
+	const struct shunt_kernel_transfer *t = &state->transfer;
 	struct shunt_dev_words offer;
 	uint64_t offset;
 	char *to;
@@ -34,14 +34,14 @@ SHUNT_DEV_SLOW void claim_rest(struct shunt_dev_state *state, uint64_t call)
 SHUNT_DEV_INLINE void copy_claims(const struct batch *batch, uint32_t block, uint32_t blocks)
 {
 	uint32_t each = blocks / batch->count;
-	const struct shunt_device_transfer *t = &batch->items[block / each].transfer;
+	const struct shunt_kernel_transfer *t = &batch->items[block / each].transfer;
 	const struct shunt_dev_claim claim = t->state->claim;
 	uint64_t at =
 		claim.offset + (uint64_t)(batch->blocks_done + block % each) * COPY_BLOCK_BYTES;
 
 	if (claim.call == batch->call && at < t->length)
-		shunt_dev_copy_flat(shunt_dev_group_rank(SHUNT_BLOCK),
-				    shunt_dev_group_size(SHUNT_BLOCK), claim.to + at,
+		shunt_dev_copy_flat(shunt_dev_group_rank(SHUNT_SCOPE_BLOCK),
+				    shunt_dev_group_size(SHUNT_SCOPE_BLOCK), claim.to + at,
 				    t->buffer + at,
 				    shunt_dev_min(COPY_BLOCK_BYTES, t->length - at));
 }
@@ -72,14 +72,15 @@ SHUNT_DEV_INLINE void see_to_claims(const struct batch *batch, uint32_t step)
 		const struct item *item = &batch->items[i];
 
 		if (!(item->steps & step) ||
-		    shunt_dev_group_rank(SHUNT_BLOCK) != i * 32 % shunt_dev_group_size(SHUNT_BLOCK))
+		    shunt_dev_group_rank(SHUNT_SCOPE_BLOCK) !=
+			    i * 32 % shunt_dev_group_size(SHUNT_SCOPE_BLOCK))
 			continue;
 		if (step == STEP_CLAIM)
 			claim_rest(item->transfer.state, batch->call);
 		else
 			count_claim(item->transfer.state, batch->call);
 	}
-	shunt_dev_group_sync(SHUNT_BLOCK);
+	shunt_dev_group_sync(SHUNT_SCOPE_BLOCK);
 }
 
 #endif

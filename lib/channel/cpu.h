@@ -11,9 +11,9 @@
 #define SHUNT_DEV_SLOW static inline
 
 enum shunt_scope {
-	SHUNT_THREAD,
-	SHUNT_WARP,
-	SHUNT_BLOCK
+	SHUNT_SCOPE_THREAD,
+	SHUNT_SCOPE_WARP,
+	SHUNT_SCOPE_BLOCK
 };
 
 #define shunt_dev_load(word) load_acquire((const uint64_t *)(word))

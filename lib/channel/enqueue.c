@@ -103,7 +103,7 @@ static bool is_lone_claim(const struct order *order)
 /* Its sender's GPU does all the copying, so helpers would only delay the stream. */
 static bool is_lone_direct_receive(const struct order *order, const struct shunt_transfer *transfer)
 {
-	const struct shunt_device_transfer *device = &transfer->device;
+	const struct shunt_kernel_transfer *device = &transfer->device;
 
 	return order->count == 1 && device->length >= HUGE_BYTES && !device->partitions &&
 	       transfer_is(transfer, SHUNT_DEV_MAPPED) &&
@@ -211,7 +211,7 @@ static void count_launched(const struct order *order, const struct batch *batch)
 
 static enum channel_kernel_kind quick_kernel_for(const struct item *item)
 {
-	const struct shunt_device_transfer *transfer = &item->transfer;
+	const struct shunt_kernel_transfer *transfer = &item->transfer;
 
 	if (item->steps != (STEP_START | STEP_FINISH) || item->flags & ~ITEM_ON_STREAM ||
 	    transfer->flags & (SHUNT_DEV_STRIDED | SHUNT_DEV_PAGEABLE | SHUNT_DEV_TRACED) ||
@@ -441,7 +441,7 @@ static int enqueue_new(struct shunt_queue *queue, struct shunt_transfer *transfe
 	int error = enqueue(queue, &transfer, 1, kept ? STARTS : STARTS | WAITS);
 
 	if (error || !kept)
-		shunt_transfer_free(transfer);
+		shunt_transfer_destroy(transfer);
 	else
 		*kept = transfer;
 	return error;
@@ -452,7 +452,7 @@ int shunt_enqueue_send(struct shunt_queue *queue, struct shunt_channel *channel,
 {
 	struct shunt_transfer *made;
 
-	return shunt_send_init(channel, buffer, length, NULL, &made) ?:
+	return shunt_send_create(channel, buffer, length, NULL, &made) ?:
 		       enqueue_new(queue, made, transfer);
 }
 
@@ -461,7 +461,7 @@ int shunt_enqueue_recv(struct shunt_queue *queue, struct shunt_channel *channel,
 {
 	struct shunt_transfer *made;
 
-	return shunt_recv_init(channel, buffer, length, NULL, &made) ?:
+	return shunt_recv_create(channel, buffer, length, NULL, &made) ?:
 		       enqueue_new(queue, made, transfer);
 }
 

@@ -65,7 +65,7 @@ static int send_and_receive(struct shunt_hub *hub, struct leg out, struct leg in
 
 	if (error)
 		return error;
-	error = shunt_tag_recv(hub->setup, from, in.bytes, length, tag, SHUNT_TAG_EXACT, &attr, &receiving) ?:
+	error = shunt_tag_recv(hub->setup, from, in.bytes, length, tag, SHUNT_MASK_EXACT, &attr, &receiving) ?:
 			shunt_tag_send(to, out.bytes, length, tag, &attr, &sending);
 	error = finish(hub, receiving, in.rank, length, error, deadline);
 	return finish(hub, sending, out.rank, length, error, deadline);

@@ -206,13 +206,15 @@ int shunt_transfer_wait(struct shunt_transfer *transfer, int timeout_ms,
 	error = hub_wait(transfer->hub, go_on_waiting, &waiting,
 			 deadline_after(clock_ns(), timeout_ms));
 	if (error == -EINPROGRESS)
-		return fail(error, "after %d ms the transfer %s", timeout_ms,
+		return fail(-ETIMEDOUT, "after %d ms the transfer %s", timeout_ms,
 			    !waiting.knows_run || READ_ONCE(transfer_tally(transfer)->started) <
 							  waiting.run ?
 				    "has not been started by its stream, graph or kernel" :
 				    "still waits for the other end, or for its partitions");
 	transfer->was_asked_for_result = true;
-	return error;
+	/* A link or a driver may have timed out, which must not pass for a transfer still pending.
+	 */
+	return error == -ETIMEDOUT ? -ETIME : error;
 }
 
 int shunt_transfer_result(struct shunt_transfer *transfer, struct shunt_transfer_status *status)

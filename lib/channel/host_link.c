@@ -34,7 +34,7 @@ static int listen_for_put(struct shunt_hub *hub)
 
 	return shunt_tag_recv(hub->worker, SHUNT_ANY_PEER, &message->header,
 			      sizeof(message->header) + SHUNT_DEV_HOST_CELL_BYTES, TAG_PUTS,
-			      SHUNT_TAG_EXACT, &on_host, &message->request);
+			      SHUNT_MASK_EXACT, &on_host, &message->request);
 }
 
 int host_link_open(struct shunt_hub *hub)

@@ -7,7 +7,7 @@
 #include "channel/transfer.h"
 #include "memory/accelerator.h"
 #include "transport/nearness.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 /* See image.S. It is empty if the build had no nvcc. */
 extern const char channel_kernel_image[] __attribute__((visibility("hidden")));
@@ -281,8 +281,7 @@ int shunt_hub_create(struct shunt_context *context, const struct shunt_hub_attr 
 	uint64_t deadline = deadline_after(clock_ns(), timeout_ms);
 	struct shunt_hub_attr attr;
 	struct shunt_hub *hub;
-	int error =
-		context_check(context) ?: sized_read(&attr, sizeof(attr), given, "shunt_hub_attr");
+	int error = context_check(context) ?: sized_read(&attr, given, shunt_hub_attr);
 
 	if (error)
 		return error;

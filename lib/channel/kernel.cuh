@@ -5,40 +5,41 @@
 
 #include "channel/claims.cuh"
 
-SHUNT_DEV_INLINE void pack_share(const struct shunt_device_transfer *t, uint32_t block,
+SHUNT_DEV_INLINE void pack_share(const struct shunt_kernel_transfer *t, uint32_t block,
 				 uint32_t blocks)
 {
 	uint64_t bytes = (t->length / blocks + 16) & ~15ull;
 	uint64_t offset = shunt_dev_min(block * bytes, t->length);
 
-	shunt_dev_stage(SHUNT_BLOCK, t, offset, shunt_dev_min(bytes, t->length - offset));
+	shunt_dev_stage(SHUNT_SCOPE_BLOCK, t, offset, shunt_dev_min(bytes, t->length - offset));
 }
 
 SHUNT_DEV_INLINE uint64_t run_awaited_by(const struct item *item)
 {
-	return shunt_dev_awaited_run(SHUNT_BLOCK, &item->transfer, item->least,
+	return shunt_dev_awaited_run(SHUNT_SCOPE_BLOCK, &item->transfer, item->least,
 				     item->flags & ITEM_COUNTS);
 }
 
 /* The waits that belong to a long transfer's wide launches. */
 SHUNT_DEV_SLOW void await_wide(const struct item *item)
 {
-	const struct shunt_device_transfer *t = &item->transfer;
+	const struct shunt_kernel_transfer *t = &item->transfer;
 	struct shunt_dev_unpacking plan;
 
 	if (item->steps & STEP_SETTLE) {
-		shunt_dev_await(SHUNT_BLOCK, t, shunt_dev_awaited_run(SHUNT_BLOCK, t, 0, false), 0);
+		shunt_dev_await(SHUNT_SCOPE_BLOCK, t,
+				shunt_dev_awaited_run(SHUNT_SCOPE_BLOCK, t, 0, false), 0);
 	} else if (t->flags & SHUNT_DEV_MAPPED) {
-		shunt_dev_await(SHUNT_BLOCK, t, run_awaited_by(item),
+		shunt_dev_await(SHUNT_SCOPE_BLOCK, t, run_awaited_by(item),
 				item->steps & STEP_HELP ? SHUNT_DEV_IS_WIDE : SHUNT_DEV_YIELDS);
 	} else {
-		shunt_dev_await_outcome(SHUNT_BLOCK, t, run_awaited_by(item), &plan);
-		if (shunt_dev_leads(SHUNT_BLOCK))
+		shunt_dev_await_outcome(SHUNT_SCOPE_BLOCK, t, run_awaited_by(item), &plan);
+		if (shunt_dev_leads(SHUNT_SCOPE_BLOCK))
 			t->state->unpacking = plan;
 	}
 }
 
-SHUNT_DEV_SLOW void tell_proxy(const struct shunt_device_transfer *t)
+SHUNT_DEV_SLOW void tell_proxy(const struct shunt_kernel_transfer *t)
 {
 	uint64_t told = shunt_dev_load(&t->record->told_waits);
 
@@ -51,7 +52,7 @@ SHUNT_DEV_SLOW void tell_proxy(const struct shunt_device_transfer *t)
 /* The host may give the transfer's place to another once it sees the count. */
 SHUNT_DEV_INLINE void count_wait(const struct item *item)
 {
-	const struct shunt_device_transfer *t = &item->transfer;
+	const struct shunt_kernel_transfer *t = &item->transfer;
 
 	if (item->flags & ITEM_ON_STREAM)
 		shunt_dev_store(&t->record->stream_waits,
@@ -92,11 +93,11 @@ SHUNT_DEV_INLINE void lead(const struct item *items, uint32_t count)
 		if (!(item->steps & STEP_START))
 			continue;
 		polled |= (uint32_t)waits << i;
-		if (shunt_dev_start(SHUNT_BLOCK, &item->transfer,
+		if (shunt_dev_start(SHUNT_SCOPE_BLOCK, &item->transfer,
 				    how_of(item) | (waits ? SHUNT_DEV_WILL_WAIT : 0),
 				    &last_run) >= 0)
 			ended |= 1u << i;
-		if (item->flags & ITEM_TELLS_START && shunt_dev_leads(SHUNT_BLOCK))
+		if (item->flags & ITEM_TELLS_START && shunt_dev_leads(SHUNT_SCOPE_BLOCK))
 			tell_start(item);
 	}
 	for (uint32_t i = 0; i < count; i++) {
@@ -109,11 +110,11 @@ SHUNT_DEV_INLINE void lead(const struct item *items, uint32_t count)
 		if (!(item->steps & STEP_FINISH))
 			continue;
 		if (!(ended >> i & 1))
-			shunt_dev_finish(SHUNT_BLOCK, &item->transfer,
+			shunt_dev_finish(SHUNT_SCOPE_BLOCK, &item->transfer,
 					 is_last_start ? last_run : run_awaited_by(item),
 					 how_of(item) |
 						 (polled >> i & 1 ? SHUNT_DEV_WILL_WAIT : 0));
-		if (shunt_dev_leads(SHUNT_BLOCK))
+		if (shunt_dev_leads(SHUNT_SCOPE_BLOCK))
 			let_go(item);
 	}
 }
@@ -127,10 +128,10 @@ SHUNT_DEV_SLOW void do_shares(const struct batch *batch, uint32_t block, uint32_
 		if (item->steps & STEP_PACK)
 			pack_share(&item->transfer, block, blocks);
 		if (item->steps & STEP_UNPACK)
-			shunt_dev_unpack(SHUNT_BLOCK, &item->transfer,
+			shunt_dev_unpack(SHUNT_SCOPE_BLOCK, &item->transfer,
 					 item->transfer.state->unpacking, block, blocks);
 		if (item->steps & STEP_HELP && (block || !is_awaited))
-			shunt_dev_help(SHUNT_BLOCK, &item->transfer,
+			shunt_dev_help(SHUNT_SCOPE_BLOCK, &item->transfer,
 				       SHUNT_DEV_WHILE_ACTIVE | SHUNT_DEV_IS_WIDE |
 					       (is_awaited && lingers ? 0 : SHUNT_DEV_OWN_ONLY),
 				       lingers ? batch->patience_ns : 0);
@@ -141,12 +142,12 @@ SHUNT_DEV_SLOW void serve(const struct batch *batch, uint32_t block)
 {
 	struct shunt_dev_wait wait;
 
-	if (!block && shunt_dev_leads(SHUNT_BLOCK))
+	if (!block && shunt_dev_leads(SHUNT_SCOPE_BLOCK))
 		shunt_dev_look_at_board(batch->hub);
 	shunt_dev_wait_init(&wait, batch->hub, NULL);
 	wait.patience_ns = batch->patience_ns;
 	wait.flags = SHUNT_DEV_IS_WIDE;
-	shunt_dev_advance(SHUNT_BLOCK, &wait);
+	shunt_dev_advance(SHUNT_SCOPE_BLOCK, &wait);
 }
 
 SHUNT_DEV_INLINE void run_block(const struct batch *batch, uint32_t block, uint32_t blocks)

@@ -54,7 +54,7 @@ enum channel_kernel_kind {
 #define ITEM_TELLS_START (1u << 5)
 
 struct item {
-	struct shunt_device_transfer transfer;
+	struct shunt_kernel_transfer transfer;
 	uint64_t least;
 	uint32_t steps, flags;
 };

@@ -68,9 +68,9 @@ static const char *why_not_try(const struct shunt_hub *hub, int rank)
 	for (int i = 0; i < 2; i++) {
 		const struct card *card = &hub->cards[pair[i]];
 
-		if (card->path == SHUNT_PATH_PROXY)
+		if (card->path == SHUNT_CHANNEL_PATH_PROXY)
 			return "SHUNT_CHANNEL_PATH, or the hub's path, is proxy";
-		if (card->path == SHUNT_PATH_AUTO && takes_turns(hub, pair[i]))
+		if (card->path == SHUNT_CHANNEL_PATH_AUTO && takes_turns(hub, pair[i]))
 			return "ranks take turns on a GPU, where a kernel that waits would waste its "
 			       "turn; run MPS, or give each rank a GPU";
 	}

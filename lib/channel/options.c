@@ -34,11 +34,12 @@ static int read_timeout(struct shunt_hub *hub, int given_ms)
 int hub_read_options(struct shunt_hub *hub, const struct shunt_hub_attr *attr)
 {
 	static const char *const paths[] = { "auto", "mapped", "proxy", NULL };
-	int path = (int)attr->path ?: setting_choice("SHUNT_CHANNEL_PATH", paths, SHUNT_PATH_AUTO);
+	int path = (int)attr->path ?:
+			   setting_choice("SHUNT_CHANNEL_PATH", paths, SHUNT_CHANNEL_PATH_AUTO);
 
 	if (attr->flags & ~(SHUNT_HUB_GPU | SHUNT_HUB_PROXY_CPU | SHUNT_HUB_NO_MEMOPS))
 		return fail(-EINVAL, "the hub's flags, %#x, include unknown ones", attr->flags);
-	if (attr->path > SHUNT_PATH_PROXY)
+	if (attr->path > SHUNT_CHANNEL_PATH_PROXY)
 		return fail(-EINVAL, "the hub's path, %u, is no enum shunt_channel_path",
 			    attr->path);
 	if (path < 0)

@@ -57,7 +57,7 @@ void transfer_destroy(struct shunt_transfer *transfer)
 
 static void occupy(struct shunt_transfer *transfer, uint32_t index)
 {
-	struct shunt_device_transfer *device = &transfer->device;
+	struct shunt_kernel_transfer *device = &transfer->device;
 	struct shunt_hub *hub = transfer->hub;
 	struct shunt_dev_record *record = &hub->records[index];
 

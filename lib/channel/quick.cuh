@@ -24,7 +24,7 @@ struct attempt {
 
 SHUNT_DEV_INLINE bool is_all_done(const struct batch *batch, struct attempt *attempt)
 {
-	attempt->item = (uint32_t)shunt_dev_group_share(SHUNT_BLOCK, attempt->item);
+	attempt->item = (uint32_t)shunt_dev_group_share(SHUNT_SCOPE_BLOCK, attempt->item);
 	return attempt->item == batch->count;
 }
 
@@ -32,16 +32,16 @@ SHUNT_DEV_INLINE bool is_all_done(const struct batch *batch, struct attempt *att
 
 SHUNT_DEV_INLINE bool try_mapped_item(const struct item *item, struct attempt *attempt)
 {
-	const struct shunt_device_transfer *t = &item->transfer;
+	const struct shunt_kernel_transfer *t = &item->transfer;
 	struct shunt_dev_run *run = &attempt->run;
 
 	attempt->is_settled = shunt_dev_begin(t, run);
 	if ((t->flags & SHUNT_DEV_SEND ?
-		     shunt_dev_send_eagerly(SHUNT_THREAD, t, run, attempt->is_settled) :
-		     shunt_dev_receive_eagerly(SHUNT_THREAD, t, run, attempt->is_settled, false)) <
-	    0)
+		     shunt_dev_send_eagerly(SHUNT_SCOPE_THREAD, t, run, attempt->is_settled) :
+		     shunt_dev_receive_eagerly(SHUNT_SCOPE_THREAD, t, run, attempt->is_settled,
+					       false)) < 0)
 		return false;
-	shunt_dev_note_awaited(SHUNT_THREAD, t, run->number);
+	shunt_dev_note_awaited(SHUNT_SCOPE_THREAD, t, run->number);
 	count_wait(item);
 	attempt->item++;
 	return true;
@@ -49,7 +49,7 @@ SHUNT_DEV_INLINE bool try_mapped_item(const struct item *item, struct attempt *a
 
 SHUNT_DEV_INLINE bool try_mapped(const struct batch *batch, struct attempt *attempt)
 {
-	if (shunt_dev_leads(SHUNT_BLOCK) && try_mapped_item(&batch->items[0], attempt) &&
+	if (shunt_dev_leads(SHUNT_SCOPE_BLOCK) && try_mapped_item(&batch->items[0], attempt) &&
 	    batch->count > 1)
 		try_mapped_item(&batch->items[1], attempt);
 	return is_all_done(batch, attempt);
@@ -59,18 +59,18 @@ SHUNT_DEV_SLOW void finish_mapped(const struct batch *batch, struct attempt atte
 {
 	const struct item *stuck = &batch->items[attempt.item];
 
-	shunt_dev_start_slowly(SHUNT_BLOCK, &stuck->transfer, attempt.run.number,
+	shunt_dev_start_slowly(SHUNT_SCOPE_BLOCK, &stuck->transfer, attempt.run.number,
 			       attempt.run.ticket, attempt.is_settled, 0);
 	lead(stuck + 1, batch->count - attempt.item - 1);
-	shunt_dev_finish_slowly(SHUNT_BLOCK, &stuck->transfer, attempt.run.number, 0);
-	if (shunt_dev_leads(SHUNT_BLOCK))
+	shunt_dev_finish_slowly(SHUNT_SCOPE_BLOCK, &stuck->transfer, attempt.run.number, 0);
+	if (shunt_dev_leads(SHUNT_SCOPE_BLOCK))
 		let_go(stuck);
 }
 
 /* Short messages through the proxy */
 
 /* Returns the run, or 0 if the last has yet to end. */
-SHUNT_DEV_INLINE uint64_t try_proxy_start(const struct shunt_device_transfer *t)
+SHUNT_DEV_INLINE uint64_t try_proxy_start(const struct shunt_kernel_transfer *t)
 {
 	/* Read first, so that the wait for them overlaps that for the host's count. */
 	uint32_t length = shunt_dev_packs_at_start(t) ? (uint32_t)t->length : 0;
@@ -93,7 +93,7 @@ SHUNT_DEV_INLINE uint64_t try_proxy_start(const struct shunt_device_transfer *t)
 	return run.number;
 }
 
-SHUNT_DEV_INLINE void unpack_short(const struct shunt_device_transfer *t, uint64_t number,
+SHUNT_DEV_INLINE void unpack_short(const struct shunt_kernel_transfer *t, uint64_t number,
 				   uint32_t length)
 {
 	uint64_t a = shunt_dev_gather(t->staging, 0, length);
@@ -108,7 +108,7 @@ SHUNT_DEV_INLINE void unpack_short(const struct shunt_device_transfer *t, uint64
 
 SHUNT_DEV_INLINE bool try_proxy_finish(const struct item *item, uint64_t number)
 {
-	const struct shunt_device_transfer *t = &item->transfer;
+	const struct shunt_kernel_transfer *t = &item->transfer;
 	uint64_t end[2] = { 0, 0 };
 
 	if (shunt_dev_unpacks(t) && !shunt_dev_will_unpack(t, number))
@@ -121,7 +121,7 @@ SHUNT_DEV_INLINE bool try_proxy_finish(const struct item *item, uint64_t number)
 	shunt_dev_acquire_end(t);
 	if (shunt_dev_unpacks(t))
 		unpack_short(t, number, (uint32_t)end[1]);
-	shunt_dev_note_awaited(SHUNT_THREAD, t, number);
+	shunt_dev_note_awaited(SHUNT_SCOPE_THREAD, t, number);
 	count_wait(item);
 	return true;
 }
@@ -143,7 +143,7 @@ SHUNT_DEV_INLINE void try_proxy_items(const struct batch *batch, struct attempt 
 
 SHUNT_DEV_INLINE bool try_proxy(const struct batch *batch, struct attempt *attempt)
 {
-	if (shunt_dev_leads(SHUNT_BLOCK))
+	if (shunt_dev_leads(SHUNT_SCOPE_BLOCK))
 		try_proxy_items(batch, attempt);
 	return is_all_done(batch, attempt);
 }
@@ -151,20 +151,20 @@ SHUNT_DEV_INLINE bool try_proxy(const struct batch *batch, struct attempt *attem
 SHUNT_DEV_SLOW void finish_proxy(const struct batch *batch, struct attempt attempt)
 {
 	for (uint32_t i = 0; i < batch->count; i++)
-		if (!shunt_dev_group_share(SHUNT_BLOCK, attempt.numbers[i]))
-			shunt_dev_start(SHUNT_BLOCK, &batch->items[i].transfer, 0,
+		if (!shunt_dev_group_share(SHUNT_SCOPE_BLOCK, attempt.numbers[i]))
+			shunt_dev_start(SHUNT_SCOPE_BLOCK, &batch->items[i].transfer, 0,
 					&attempt.numbers[i]);
 	for (uint32_t i = attempt.item; i < batch->count; i++) {
-		shunt_dev_finish_slowly(SHUNT_BLOCK, &batch->items[i].transfer, attempt.numbers[i],
-					0);
-		if (shunt_dev_leads(SHUNT_BLOCK))
+		shunt_dev_finish_slowly(SHUNT_SCOPE_BLOCK, &batch->items[i].transfer,
+					attempt.numbers[i], 0);
+		if (shunt_dev_leads(SHUNT_SCOPE_BLOCK))
 			let_go(&batch->items[i]);
 	}
 }
 
 /* One long send, whose receive in a segment has started. Its run never becomes active. */
 
-SHUNT_DEV_INLINE char *poll_for_target(const struct shunt_device_transfer *t, uint64_t ticket)
+SHUNT_DEV_INLINE char *poll_for_target(const struct shunt_kernel_transfer *t, uint64_t ticket)
 {
 	const struct shunt_dev_note *note = &shunt_dev_slot_of(t->ours, ticket)->offer;
 	struct shunt_dev_words offer;
@@ -177,11 +177,11 @@ SHUNT_DEV_INLINE char *poll_for_target(const struct shunt_device_transfer *t, ui
 
 SHUNT_DEV_INLINE bool try_claim(const struct batch *batch, struct attempt *attempt)
 {
-	const struct shunt_device_transfer *t = &batch->items[0].transfer;
+	const struct shunt_kernel_transfer *t = &batch->items[0].transfer;
 	struct shunt_dev_state *state = t->state;
 	char *to;
 
-	if (shunt_dev_leads(SHUNT_BLOCK)) {
+	if (shunt_dev_leads(SHUNT_SCOPE_BLOCK)) {
 		attempt->is_settled = shunt_dev_begin(t, &attempt->run);
 		to = attempt->is_settled ? poll_for_target(t, attempt->run.ticket) : NULL;
 		state->claim.whole_run = to ? attempt->run.number : 0;
@@ -198,7 +198,7 @@ SHUNT_DEV_INLINE bool try_claim(const struct batch *batch, struct attempt *attem
 
 SHUNT_DEV_SLOW void finish_claim(const struct batch *batch, struct attempt attempt)
 {
-	shunt_dev_start_slowly(SHUNT_BLOCK, &batch->items[0].transfer, attempt.run.number,
+	shunt_dev_start_slowly(SHUNT_SCOPE_BLOCK, &batch->items[0].transfer, attempt.run.number,
 			       attempt.run.ticket, attempt.is_settled, SHUNT_DEV_LEAVES_BULK);
 	await_wide(batch->items);
 	see_to_claims(batch, STEP_CLAIM);
@@ -207,11 +207,11 @@ SHUNT_DEV_SLOW void finish_claim(const struct batch *batch, struct attempt attem
 /* After the copy, in every block. Otherwise run_block() follows. */
 SHUNT_DEV_INLINE bool try_count(const struct batch *batch, uint32_t block)
 {
-	const struct shunt_device_transfer *t = &batch->items[0].transfer;
+	const struct shunt_kernel_transfer *t = &batch->items[0].transfer;
 	const struct shunt_dev_run run = { t->state->claim.whole_run, t->state->ticket };
 	const struct shunt_dev_words envelope = { SHUNT_DEV_IN_BULK, t->length, 0, 0 };
 
-	if (!run.number || block || !shunt_dev_leads(SHUNT_BLOCK))
+	if (!run.number || block || !shunt_dev_leads(SHUNT_SCOPE_BLOCK))
 		return run.number;
 	/* As in count_claim() and shunt_dev_count_sent(). */
 	t->state->claim.call = 0;
@@ -219,7 +219,7 @@ SHUNT_DEV_INLINE bool try_count(const struct batch *batch, uint32_t block)
 	shunt_dev_write_note(&shunt_dev_slot_of(t->theirs, run.ticket)->envelope,
 			     shunt_dev_lap(run.ticket) + 1, &envelope);
 	shunt_dev_end_at_once(t, &run, t->length);
-	shunt_dev_note_awaited(SHUNT_THREAD, t, run.number);
+	shunt_dev_note_awaited(SHUNT_SCOPE_THREAD, t, run.number);
 	count_wait(batch->items);
 	return true;
 }

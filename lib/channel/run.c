@@ -20,7 +20,7 @@ int run_post(struct shunt_transfer *transfer, void *bytes, size_t length,
 		return hub->failures[transfer->device.rank];
 	if (transfer_is(transfer, SHUNT_DEV_SEND))
 		return shunt_tag_send(peer, bytes, length, transfer->tag, &on_host, request);
-	return shunt_tag_recv(hub->worker, peer, bytes, length, transfer->tag, SHUNT_TAG_EXACT,
+	return shunt_tag_recv(hub->worker, peer, bytes, length, transfer->tag, SHUNT_MASK_EXACT,
 			      &on_host, request);
 }
 
@@ -110,7 +110,7 @@ static void start_message(struct shunt_transfer *transfer)
 
 void run_start(struct shunt_transfer *transfer)
 {
-	const struct shunt_device_transfer *device = &transfer->device;
+	const struct shunt_kernel_transfer *device = &transfer->device;
 	bool sends = transfer_is(transfer, SHUNT_DEV_SEND);
 	struct run *run = &transfer->run;
 

@@ -228,7 +228,7 @@ int shunt_segment_destroy(struct shunt_segment *segment, int timeout_ms)
 	return error;
 }
 
-int shunt_segment_device(struct shunt_segment *segment, struct shunt_device_segment *handle)
+int shunt_segment_for_kernel(struct shunt_segment *segment, struct shunt_kernel_segment *handle)
 {
 	int error = segment_check(segment);
 
@@ -236,7 +236,7 @@ int shunt_segment_device(struct shunt_segment *segment, struct shunt_device_segm
 		return error;
 	if (!handle)
 		return fail(-EINVAL, "the handle to fill is NULL");
-	*handle = (struct shunt_device_segment){
+	*handle = (struct shunt_kernel_segment){
 		.revision = SHUNT_DEV_REVISION,
 		.index = segment->index,
 		.hub = segment->hub->device,

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "channel/cpu.h"
-#include "util/settings.h"
+#include "util/sized.h"
 #include "util/trace.h"
 
 #include <shunt/device/copy.cuh>
@@ -121,7 +121,7 @@ static void choose_way(struct shunt_transfer *transfer, const struct shunt_chann
 
 static int add_partitions(struct shunt_transfer *transfer)
 {
-	struct shunt_device_transfer *device = &transfer->device;
+	struct shunt_kernel_transfer *device = &transfer->device;
 	bool sends = transfer_is(transfer, SHUNT_DEV_SEND);
 	size_t bit_words = align_up(device->partitions, 64) / 64;
 	size_t words = sends ? bit_words : device->partitions;
@@ -152,7 +152,7 @@ static void make_urgent(struct shunt_transfer *transfer)
 	transfer->is_urgent = true;
 }
 
-static void describe_mailboxes(struct shunt_device_transfer *device,
+static void describe_mailboxes(struct shunt_kernel_transfer *device,
 			       const struct mapped_rank *mapped, int index)
 {
 	struct shunt_dev_mailbox *receivers =
@@ -168,7 +168,7 @@ static void describe_mailboxes(struct shunt_device_transfer *device,
 
 static void describe(struct shunt_transfer *transfer, const struct shunt_channel *channel)
 {
-	struct shunt_device_transfer *device = &transfer->device;
+	struct shunt_kernel_transfer *device = &transfer->device;
 	struct shunt_hub *hub = channel->hub;
 
 	transfer->hub = hub;
@@ -205,8 +205,7 @@ static int create(struct shunt_channel *channel, void *buffer, size_t length,
 	struct shunt_transfer *transfer;
 	enum shunt_memory_kind kind;
 	struct shape shape;
-	int error = channel_check(channel) ?:
-			    sized_read(&attr, sizeof(attr), given, "shunt_transfer_attr");
+	int error = channel_check(channel) ?: sized_read(&attr, given, shunt_transfer_attr);
 
 	if (!error && !created)
 		error = fail(-EINVAL, "the place for the new transfer is NULL");
@@ -244,14 +243,14 @@ static int create(struct shunt_channel *channel, void *buffer, size_t length,
 	return 0;
 }
 
-int shunt_send_init(struct shunt_channel *channel, const void *buffer, size_t length,
-		    const struct shunt_transfer_attr *attr, struct shunt_transfer **transfer)
+int shunt_send_create(struct shunt_channel *channel, const void *buffer, size_t length,
+		      const struct shunt_transfer_attr *attr, struct shunt_transfer **transfer)
 {
 	return create(channel, (void *)buffer, length, attr, SHUNT_DEV_SEND, transfer);
 }
 
-int shunt_recv_init(struct shunt_channel *channel, void *buffer, size_t length,
-		    const struct shunt_transfer_attr *attr, struct shunt_transfer **transfer)
+int shunt_recv_create(struct shunt_channel *channel, void *buffer, size_t length,
+		      const struct shunt_transfer_attr *attr, struct shunt_transfer **transfer)
 {
 	return create(channel, buffer, length, attr, 0, transfer);
 }
@@ -294,7 +293,7 @@ int transfers_check(struct shunt_transfer *const *transfers, size_t count)
 
 int transfer_use(struct shunt_transfer *transfer, uint64_t stream, bool starts)
 {
-	struct shunt_device_transfer *device = &transfer->device;
+	struct shunt_kernel_transfer *device = &transfer->device;
 	int error;
 
 	transfer->ends_with_wait = false;
@@ -322,7 +321,7 @@ int transfer_use(struct shunt_transfer *transfer, uint64_t stream, bool starts)
 	return 0;
 }
 
-void shunt_transfer_free(struct shunt_transfer *transfer)
+void shunt_transfer_destroy(struct shunt_transfer *transfer)
 {
 	struct shunt_hub *hub;
 
@@ -350,7 +349,7 @@ int shunt_transfer_on_awaited(struct shunt_transfer *transfer, shunt_transfer_fn
 	return 0;
 }
 
-int shunt_transfer_device(struct shunt_transfer *transfer, struct shunt_device_transfer *handle)
+int shunt_transfer_for_kernel(struct shunt_transfer *transfer, struct shunt_kernel_transfer *handle)
 {
 	int error = transfer_check(transfer);
 
@@ -368,7 +367,7 @@ int shunt_transfer_device(struct shunt_transfer *transfer, struct shunt_device_t
 int transfer_report(struct shunt_transfer *transfer, int64_t outcome,
 		    struct shunt_transfer_status *status)
 {
-	const struct shunt_device_transfer *device = &transfer->device;
+	const struct shunt_kernel_transfer *device = &transfer->device;
 	unsigned long long length = device->length, tag = transfer->tag & SHUNT_CHANNEL_TAG_MAX;
 	uint64_t kept = outcome == -EMSGSIZE && !device->partitions ? length : 0;
 

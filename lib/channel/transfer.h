@@ -29,7 +29,7 @@ struct run {
 
 struct shunt_transfer {
 	struct shunt_hub *hub;
-	struct shunt_device_transfer device;
+	struct shunt_kernel_transfer device;
 	uint64_t tag;
 	const struct shunt_channel_driver *driver;
 	shunt_transfer_fn on_awaited;

@@ -75,7 +75,7 @@ void watch_timed_out(struct shunt_hub *hub, int rank, const struct shunt_transfe
 			 transfer_is(transfer, SHUNT_DEV_SEND) ? "received by" : "sent by");
 	member_fail(
 		hub, rank,
-		fail(-ETIMEDOUT,
+		fail(-ETIME,
 		     "the GPU waited %d ms (SHUNT_CHANNEL_TIMEOUT) for %s rank %d. If the other end "
 		     "was never enqueued, look for a CUDA call that waits for the GPU, such as a "
 		     "kernel's first launch (CUDA_MODULE_LOADING=EAGER cures that) or cudaFree()",

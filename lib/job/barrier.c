@@ -70,7 +70,7 @@ static bool hear(struct shunt_job *job, struct edge *edge)
 		return false;
 	if (!edge->receiving)
 		error = shunt_tag_recv(job->control, edge->peer, &edge->incoming,
-				       sizeof(edge->incoming), job->barrier->tag, SHUNT_TAG_EXACT,
+				       sizeof(edge->incoming), job->barrier->tag, SHUNT_MASK_EXACT,
 				       &(struct shunt_op_attr){ .flags = SHUNT_OP_HOST_MEMORY },
 				       &edge->receiving);
 	error = error ?: shunt_test(&edge->receiving, NULL);

@@ -11,7 +11,7 @@
 
 #include "transport/observe.h"
 #include "transport/threads.h"
-#include "util/settings.h"
+#include "util/sized.h"
 #include "util/siphash.h"
 
 #define SHARED_NAP_NS NS_PER_MS
@@ -172,8 +172,7 @@ int shunt_job_join(struct shunt_worker *worker, const struct shunt_job_attr *giv
 {
 	struct shunt_job_attr attr;
 	struct shunt_job *job;
-	int error =
-		check_may_wait(worker) ?: sized_read(&attr, sizeof(attr), given, "shunt_job_attr");
+	int error = check_may_wait(worker) ?: sized_read(&attr, given, shunt_job_attr);
 
 	if (error)
 		return error;
@@ -202,8 +201,11 @@ static int job_check(const struct shunt_job *job)
 
 int shunt_job_leave(struct shunt_job *job, int timeout_ms)
 {
-	int error = job_check(job) ?: check_may_wait(job->worker);
+	int error;
 
+	if (!job)
+		return 0;
+	error = job_check(job) ?: check_may_wait(job->worker);
 	if (error)
 		return error;
 	begin_call(job, timeout_ms);

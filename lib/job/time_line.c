@@ -40,7 +40,7 @@ static int hear(struct shunt_job *job, const struct neighbour *neighbour, size_t
 {
 	struct shunt_request *request;
 
-	return shunt_tag_recv(job->control, neighbour->peer, &job->reading, length, TAG_TIME, SHUNT_TAG_EXACT, &in_host_memory, &request) ?:
+	return shunt_tag_recv(job->control, neighbour->peer, &job->reading, length, TAG_TIME, SHUNT_MASK_EXACT, &in_host_memory, &request) ?:
 		       finish(job, &request);
 }
 

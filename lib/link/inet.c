@@ -232,6 +232,7 @@ bool inet_route_source(const struct shunt_ip *to, struct shunt_ip *source)
 }
 
 const struct shunt_inet_ops inet_ops = {
+	.size = sizeof(struct shunt_inet_ops),
 	.interfaces = inet_interfaces,
 	.listen = inet_listen,
 	.dial = inet_dial,

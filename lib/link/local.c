@@ -171,6 +171,7 @@ int local_peer_pid(int socket)
 }
 
 const struct shunt_local_ops local_ops = {
+	.size = sizeof(struct shunt_local_ops),
 	.listen = local_listen,
 	.listen_in_folder = local_listen_in_folder,
 	.unlisten_in_folder = local_unlisten_in_folder,

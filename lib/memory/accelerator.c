@@ -8,7 +8,7 @@
 
 #include "memory/known_host.h"
 #include "util/log.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 const struct accelerator *accelerator;
 bool memory_has_accelerator;
@@ -92,7 +92,7 @@ int shunt_gpu_query(int gpu, struct shunt_gpu_info *info)
 		error = accelerator_require();
 	if (!error)
 		error = accelerator->query(gpu, &ours);
-	return error ? error : sized_write(info, &ours, sizeof(ours), "shunt_gpu_info");
+	return error ? error : sized_write(info, &ours, shunt_gpu_info);
 }
 
 int memory_identify(const void *address, struct memory_identity *identity)

@@ -26,7 +26,7 @@ struct am_extra {
 	bool is_announced;
 	/* Its part of peer->am.copied_bytes. */
 	uint64_t charge;
-	shunt_am_handler *then;
+	shunt_am_fn then;
 	void *arg;
 	uint32_t header_length;
 	/* The header; then, for a detached send, the payload. */

@@ -15,8 +15,8 @@ struct delivery {
 	bool was_fetched;
 };
 
-int shunt_am_register(struct shunt_worker *worker, unsigned int id, shunt_am_handler *handler,
-		      void *arg)
+int shunt_am_set_handler(struct shunt_worker *worker, unsigned int id, shunt_am_fn handler,
+			 void *arg)
 {
 	guard_worker(worker);
 	int error = worker_check(worker);
@@ -261,7 +261,7 @@ int shunt_am_fetch(const struct shunt_am *message, void *buffer, size_t length,
 }
 
 int shunt_am_fetch_then(const struct shunt_am *message, void *buffer, size_t length,
-			const struct shunt_op_attr *attr, shunt_am_handler *then, void *arg)
+			const struct shunt_op_attr *attr, shunt_am_fn then, void *arg)
 {
 	if (!message || !then)
 		return fail(-EINVAL, "the message, or the function to run after it, is NULL");

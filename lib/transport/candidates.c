@@ -43,7 +43,7 @@ int pick_device(const struct shunt_peer *peer, const char *plugin)
 	for (int i = 0; i < context->nr_devices; i++) {
 		enum promise promise = promise_of(peer, &context->devices[i]);
 
-		if (strcmp(context->devices[i].info->protocol, plugin) != 0)
+		if (strcmp(context->devices[i].info->wire, plugin) != 0)
 			continue;
 		if (peer->failed_devices >> i & 1) {
 			failures++;
@@ -69,7 +69,7 @@ struct packet_hello make_hello(const struct shunt_peer *peer)
 	struct packet_hello hello = { .type = PACKET_HELLO, .epoch = peer->rail.epoch };
 
 	for (int i = 0; i < context->nr_devices && hello.nr_plugins < MAX_PLUGINS; i++) {
-		const char *plugin = context->devices[i].info->protocol;
+		const char *plugin = context->devices[i].info->wire;
 
 		if (find_plugin(&hello, plugin) < 0 && pick_device(peer, plugin) >= 0)
 			memcpy(hello.plugins[hello.nr_plugins++], plugin, SHUNT_NAME_MAX);
@@ -96,7 +96,7 @@ uint32_t list_bondable(const struct shunt_peer *peer, const struct packet_hello 
 	for (int i = 0; i < context->nr_devices; i++) {
 		const struct device *device = &context->devices[i];
 		const struct shunt_interface *interface = find_interface(context, device);
-		int plugin = find_plugin(hello, device->info->protocol);
+		int plugin = find_plugin(hello, device->info->wire);
 		struct wire_device told = { .number = i, .plugin = plugin };
 
 		if (plugin < 0 || peer->failed_devices >> i & 1 || !may_be_bonded(peer, device))

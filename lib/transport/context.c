@@ -10,6 +10,7 @@
 #include "transport/nearness.h"
 #include "transport/worker.h"
 #include "util/settings.h"
+#include "util/sized.h"
 #include "util/trace.h"
 #include "verbs/loader.h"
 
@@ -165,7 +166,7 @@ int shunt_context_create(const struct shunt_context_attr *given, struct shunt_co
 
 	if (!created)
 		return fail(-EINVAL, "the place for the new context is NULL");
-	error = sized_read(&attr, sizeof(attr), given, "shunt_context_attr");
+	error = sized_read(&attr, given, shunt_context_attr);
 	if (error)
 		return error;
 	context = calloc(1, sizeof(*context));
@@ -254,8 +255,7 @@ int shunt_alloc(struct shunt_context *context, size_t length, const struct shunt
 		void **buffer)
 {
 	struct shunt_alloc_attr attr;
-	int error = context_check(context) ?:
-			    sized_read(&attr, sizeof(attr), given, "shunt_alloc_attr");
+	int error = context_check(context) ?: sized_read(&attr, given, shunt_alloc_attr);
 
 	if (error)
 		return error;
@@ -263,15 +263,15 @@ int shunt_alloc(struct shunt_context *context, size_t length, const struct shunt
 		return fail(-EINVAL, "the place for the new buffer is NULL");
 	if (attr.reserved)
 		return fail(-EINVAL, "the reserved field of struct shunt_alloc_attr is not 0");
-	if (attr.kind != SHUNT_MEMORY_HOST && attr.kind != SHUNT_MEMORY_DEVICE)
+	if (attr.memory != SHUNT_MEMORY_HOST && attr.memory != SHUNT_MEMORY_DEVICE)
 		return fail(
 			-EINVAL,
 			"cannot allocate memory of kind %u; ask for SHUNT_MEMORY_HOST or SHUNT_MEMORY_DEVICE",
-			attr.kind);
-	if (attr.kind == SHUNT_MEMORY_DEVICE && context->no_gpu)
+			attr.memory);
+	if (attr.memory == SHUNT_MEMORY_DEVICE && context->no_gpu)
 		return refuse_gpu();
-	error = memory_alloc(context, attr.kind, attr.gpu, length ?: 1, buffer);
-	if (!error && attr.kind == SHUNT_MEMORY_HOST)
+	error = memory_alloc(context, attr.memory, attr.gpu, length ?: 1, buffer);
+	if (!error && attr.memory == SHUNT_MEMORY_HOST)
 		registry_add_allocation(context, *buffer, length);
 	return error;
 }

@@ -5,6 +5,7 @@
 #include "topo/topo.h"
 #include "util/log.h"
 #include "util/settings.h"
+#include "util/sized.h"
 #include "verbs/loader.h"
 
 static int create_for_list(struct topo_source *source, const struct shunt_device_list *list,
@@ -33,7 +34,7 @@ int shunt_topo_create(const struct shunt_topo_attr *given, struct shunt_topo **t
 	struct shunt_device_list *own_list = NULL;
 	struct shunt_topo_attr attr;
 	struct topo_source source;
-	int error = log_configure() ?: sized_read(&attr, sizeof(attr), given, "shunt_topo_attr");
+	int error = log_configure() ?: sized_read(&attr, given, shunt_topo_attr);
 
 	if (error)
 		return error;

@@ -11,7 +11,7 @@
 #include "link/dial.h"
 #include "transport/connect.h"
 #include "transport/threads.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 #define MAX_SECRET_BYTES 4096
 #define RETRY_MS 50
@@ -53,7 +53,7 @@ int read_secret(const struct shunt_context *context, const struct shunt_secret_a
 		uint8_t secret[LINK_SECRET_BYTES])
 {
 	struct shunt_secret_attr attr;
-	int error = sized_read(&attr, sizeof(attr), given, "shunt_secret_attr");
+	int error = sized_read(&attr, given, shunt_secret_attr);
 	const char *file = attr.secret_file ?: context->secret_file;
 
 	memset(secret, 0, LINK_SECRET_BYTES);

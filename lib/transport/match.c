@@ -60,7 +60,7 @@ static unsigned int choose_shape(const struct matcher *matcher, const struct shu
 {
 	unsigned int names_source = !!request->peer, unused = RECV_SHAPES;
 
-	if (request->mask == SHUNT_TAG_EXACT)
+	if (request->mask == SHUNT_MASK_EXACT)
 		return names_source;
 	for (unsigned int shape = 2 + names_source; shape < RECV_SHAPES; shape += 2) {
 		if (matcher->shapes[shape].mask == request->mask)
@@ -299,8 +299,8 @@ static __noinline struct unexpected *find_masked(struct matcher *matcher, struct
 struct unexpected *unexpected_find(struct matcher *matcher, struct shunt_peer *peer, uint64_t tag,
 				   uint64_t mask)
 {
-	return mask == SHUNT_TAG_EXACT ? find_exact(matcher, peer, tag) :
-					 find_masked(matcher, peer, tag, mask);
+	return mask == SHUNT_MASK_EXACT ? find_exact(matcher, peer, tag) :
+					  find_masked(matcher, peer, tag, mask);
 }
 
 struct unexpected *unexpected_find_announced(struct matcher *matcher, struct shunt_peer *peer,

@@ -5,7 +5,7 @@
 
 #include "transport/bond/bond.h"
 #include "transport/threads.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 const char *shunt_protocol_name(enum shunt_protocol protocol)
 {
@@ -121,18 +121,18 @@ static void choose_for_host(struct shunt_peer *peer, const struct memory_place *
 static void list_rails(struct shunt_peer *peer, size_t length, struct shunt_path *path)
 {
 	if (!peer->bond) {
-		memcpy(path->listed[0].device, path->device, sizeof(path->device));
-		path->listed[0].state = SHUNT_RAIL_ACTIVE;
-		path->rails = path->nr_listed = 1;
+		memcpy(path->rails[0].device, path->device, sizeof(path->device));
+		path->rails[0].state = SHUNT_RAIL_ACTIVE;
+		path->nr_stripes = path->nr_rails = 1;
 		return;
 	}
 	bond_publish(peer->bond);
-	path->nr_listed = peer->facts.nr_rails;
-	memcpy(path->listed, peer->facts.rails, path->nr_listed * sizeof(path->listed[0]));
-	for (uint64_t i = 0; i < path->nr_listed; i++)
-		path->rails += path->listed[i].state == SHUNT_RAIL_ACTIVE;
+	path->nr_rails = peer->facts.nr_rails;
+	memcpy(path->rails, peer->facts.rails, path->nr_rails * sizeof(path->rails[0]));
+	for (uint64_t i = 0; i < path->nr_rails; i++)
+		path->nr_stripes += path->rails[i].state == SHUNT_RAIL_ACTIVE;
 	if (length <= EAGER_MAX_BYTES)
-		path->rails = !!path->rails;
+		path->nr_stripes = !!path->nr_stripes;
 }
 
 int shunt_path_query(struct shunt_peer *peer, const void *buffer, size_t length,
@@ -156,5 +156,5 @@ int shunt_path_query(struct shunt_peer *peer, const void *buffer, size_t length,
 		choose_for_gpu(peer, &place, buffer, length, &path);
 	else
 		choose_for_host(peer, &place, buffer, length, &path);
-	return sized_write(theirs, &path, sizeof(path), "shunt_path");
+	return sized_write(theirs, &path, shunt_path);
 }

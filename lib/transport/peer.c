@@ -345,9 +345,12 @@ int shunt_peer_close(struct shunt_peer *peer, int timeout_ms)
 {
 	guard_peer(peer);
 	uint64_t deadline = deadline_after(clock_ns(), timeout_ms);
-	int error = peer_check(peer) ?: worker_check_may_wait(peer->worker);
 	bool settled;
+	int error;
 
+	if (!peer)
+		return 0;
+	error = peer_check(peer) ?: worker_check_may_wait(peer->worker);
 	if (error)
 		return error;
 	peer->is_known = true;

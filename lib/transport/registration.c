@@ -10,7 +10,7 @@
 #include "transport/context.h"
 #include "util/fork.h"
 #include "util/log.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 #define BOTH_WAYS (SHUNT_ACCESS_REMOTE_READ | SHUNT_ACCESS_LOCAL_WRITE)
 /* Each new GPU registration checks so many old ones, which is cheap beside making it. */
@@ -489,7 +489,7 @@ static int describe_range(struct shunt_context *context, const struct shunt_regi
 {
 	struct shunt_register_attr attr;
 	struct memory_place place;
-	int error = sized_read(&attr, sizeof(attr), given, "shunt_register_attr");
+	int error = sized_read(&attr, given, shunt_register_attr);
 
 	if (error)
 		return error;

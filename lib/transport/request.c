@@ -13,7 +13,7 @@
 #include "transport/rma/rma.h"
 #include "transport/tag.h"
 #include "transport/threads.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 #define MAX_CHUNKS (UINT32_MAX / CHUNK_REQUESTS)
 #define AFTER_FLAGS (SHUNT_OP_AFTER_STREAM | SHUNT_OP_AFTER_EVENT)
@@ -82,7 +82,7 @@ int operation_check_with(struct shunt_worker *worker, const void *buffer, size_t
 	if (length > PTRDIFF_MAX)
 		return fail(-EINVAL, "the length is %zu; was it negative?", length);
 	if (given) {
-		error = sized_read(&attr, sizeof(attr), given, "shunt_op_attr");
+		error = sized_read(&attr, given, shunt_op_attr);
 		if (error)
 			return error;
 		if (attr.flags & ~(SHUNT_OP_HOST_MEMORY | AFTER_FLAGS | own_flags) ||

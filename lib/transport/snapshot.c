@@ -13,7 +13,7 @@
 #include "transport/observe.h"
 #include "transport/worker.h"
 #include "util/arena_view.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 struct table {
 	char *items;
@@ -307,7 +307,7 @@ static void record_detail(struct shunt_stat_operation *record, enum op_detail de
 	if (detail == DETAIL_TAG) {
 		record->flags |= SHUNT_STAT_HAS_TAG;
 		record->tag = value;
-		record->mask = SHUNT_TAG_EXACT;
+		record->mask = SHUNT_MASK_EXACT;
 	} else if (detail == DETAIL_HANDLER) {
 		record->flags |= SHUNT_STAT_HAS_HANDLER;
 		record->handler = value;
@@ -466,7 +466,7 @@ int shunt_snapshot_create(int pid, const struct shunt_snapshot_attr *given,
 				   .awaited = TABLE_OF(uint64_t),
 				   .nobody.tx_credit = UINT64_MAX };
 	struct shunt_snapshot_attr attr;
-	int error = sized_read(&attr, sizeof(attr), given, "shunt_snapshot_attr");
+	int error = sized_read(&attr, given, shunt_snapshot_attr);
 
 	if (error)
 		return error;
@@ -505,44 +505,47 @@ void shunt_snapshot_destroy(struct shunt_snapshot *snapshot)
 	free(snapshot);
 }
 
-static int get_record(const struct table *table, size_t index, void *theirs, const char *type)
+static int get_record(const struct table *table, size_t index, void *theirs, struct sized_type type)
 {
 	if (!table)
 		return fail(-EINVAL, "the snapshot is NULL");
 	if (index >= table->count)
-		return fail(-ENOENT, "the snapshot has only %zu of struct %s", table->count, type);
-	return sized_write(theirs, item_at(table, index), table->item_size, type);
+		return fail(-ENOENT, "the snapshot has only %zu of struct %s", table->count,
+			    type.name);
+	return sized_write_as(theirs, item_at(table, index), type);
 }
 
 int shunt_snapshot_worker(const struct shunt_snapshot *snapshot, size_t index,
 			  struct shunt_stat_worker *worker)
 {
-	return get_record(snapshot ? &snapshot->workers : NULL, index, worker, "shunt_stat_worker");
+	return get_record(snapshot ? &snapshot->workers : NULL, index, worker,
+			  SIZED_TYPE(shunt_stat_worker));
 }
 
 int shunt_snapshot_peer(const struct shunt_snapshot *snapshot, size_t index,
 			struct shunt_stat_peer *peer)
 {
-	return get_record(snapshot ? &snapshot->peers : NULL, index, peer, "shunt_stat_peer");
+	return get_record(snapshot ? &snapshot->peers : NULL, index, peer,
+			  SIZED_TYPE(shunt_stat_peer));
 }
 
 int shunt_snapshot_traffic(const struct shunt_snapshot *snapshot, size_t index,
 			   struct shunt_stat_traffic *traffic)
 {
 	return get_record(snapshot ? &snapshot->traffic : NULL, index, traffic,
-			  "shunt_stat_traffic");
+			  SIZED_TYPE(shunt_stat_traffic));
 }
 
 int shunt_snapshot_fallback(const struct shunt_snapshot *snapshot, size_t index,
 			    struct shunt_stat_fallback *fallback)
 {
 	return get_record(snapshot ? &snapshot->fallbacks : NULL, index, fallback,
-			  "shunt_stat_fallback");
+			  SIZED_TYPE(shunt_stat_fallback));
 }
 
 int shunt_snapshot_operation(const struct shunt_snapshot *snapshot, size_t index,
 			     struct shunt_stat_operation *operation)
 {
 	return get_record(snapshot ? &snapshot->operations : NULL, index, operation,
-			  "shunt_stat_operation");
+			  SIZED_TYPE(shunt_stat_operation));
 }

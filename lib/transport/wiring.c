@@ -54,8 +54,7 @@ static void cross_off_bond(struct shunt_peer *peer)
 	const struct shunt_context *context = peer->worker->context;
 
 	for (int i = 0; i < context->nr_devices; i++)
-		if (!strcmp(context->devices[i].info->protocol,
-			    peer_device(peer)->info->protocol) &&
+		if (!strcmp(context->devices[i].info->wire, peer_device(peer)->info->wire) &&
 		    promise_of(peer, &context->devices[i]) != REACHES_AS_THE_LINK_DOES)
 			peer->failed_devices |= 1ull << i;
 	wiring_destroy_rails(peer);

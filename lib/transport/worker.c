@@ -15,7 +15,7 @@
 #include "transport/rendezvous.h"
 #include "transport/rma/rma.h"
 #include "transport/threads.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 /* Bounds the time that events can take from one call. */
 #define MAX_EVENTS 256
@@ -152,8 +152,7 @@ int shunt_worker_create(struct shunt_context *context, const struct shunt_worker
 	struct arena arena = { .layout = facts_layout() };
 	struct shunt_worker_attr attr;
 	struct shunt_worker *worker;
-	int error = context_check(context) ?:
-			    sized_read(&attr, sizeof(attr), given, "shunt_worker_attr");
+	int error = context_check(context) ?: sized_read(&attr, given, shunt_worker_attr);
 
 	if (error)
 		return error;
@@ -264,7 +263,7 @@ int shunt_worker_fd(struct shunt_worker *worker)
 					 worker->poller.fd;
 }
 
-int shunt_worker_stats(struct shunt_worker *worker, struct shunt_worker_stats *stats)
+int shunt_worker_query(struct shunt_worker *worker, struct shunt_worker_stats *stats)
 {
 	guard_worker(worker);
 	int error = worker_check(worker);
@@ -275,5 +274,5 @@ int shunt_worker_stats(struct shunt_worker *worker, struct shunt_worker_stats *s
 	worker->stats.unexpected_messages = worker->matcher.by_tag.count;
 	worker->stats.unexpected_bytes = worker->matcher.unexpected_bytes;
 	worker->stats.rejected_connections = worker->listener.rejected;
-	return sized_write(stats, &worker->stats, sizeof(*stats), "shunt_worker_stats");
+	return sized_write(stats, &worker->stats, shunt_worker_stats);
 }

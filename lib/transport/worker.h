@@ -19,7 +19,7 @@ struct wait_habits {
 };
 
 struct am_handler {
-	shunt_am_handler *function;
+	shunt_am_fn function;
 	void *arg;
 };
 

@@ -11,7 +11,6 @@
 #include "util/log.h"
 
 /* Beyond this a size field is more likely to be uninitialised than new. */
-#define SIZED_MAX 4096
 
 const char *setting_text(const char *name)
 {
@@ -82,51 +81,5 @@ int setting_bytes(const char *name, uint64_t *bytes)
 		return fail(-EINVAL, "%s is '%.64s'; use a number of bytes such as 65536 or 64M",
 			    name, text);
 	*bytes = value << shift;
-	return 0;
-}
-
-static int their_size(const void *theirs, size_t size, const char *type)
-{
-	uint32_t claimed = *(const uint32_t *)theirs;
-
-	if (!claimed)
-		return size;
-	if (claimed < size || claimed > SIZED_MAX)
-		return fail(-EINVAL, "the size field of struct %s is %u; set it to sizeof, %zu",
-			    type, claimed, size);
-	return claimed;
-}
-
-int sized_read(void *ours, size_t size, const void *theirs, const char *type)
-{
-	int claimed;
-
-	memset(ours, 0, size);
-	if (!theirs)
-		return 0;
-	claimed = their_size(theirs, size, type);
-	if (claimed < 0)
-		return claimed;
-	for (int i = size; i < claimed; i++)
-		if (((const uint8_t *)theirs)[i])
-			return fail(-E2BIG,
-				    "struct %s sets byte %d, but Shunt %s knows only its first %zu",
-				    type, i, shunt_version(), size);
-	memcpy(ours, theirs, size);
-	return 0;
-}
-
-int sized_write(void *theirs, const void *ours, size_t size, const char *type)
-{
-	const size_t tag = sizeof(uint32_t);
-	int claimed;
-
-	if (!theirs)
-		return fail(-EINVAL, "the struct %s to fill is NULL", type);
-	claimed = their_size(theirs, size, type);
-	if (claimed < 0)
-		return claimed;
-	memcpy((char *)theirs + tag, (const char *)ours + tag, size - tag);
-	memset((char *)theirs + size, 0, claimed - size);
 	return 0;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The caller's choices: environment variables and size-tagged structs. The environment is read
+ * Settings from the environment. It is read
  * only in calls that create a context, a device list, a hub or a trace, and never in setuid
  * programs.
  */
@@ -25,14 +25,5 @@ const char *setting_or_field(const char *name, const char *field);
 
 /* A number with an optional K, M or G. `*bytes` is left alone if the variable is unset. */
 int setting_bytes(const char *name, uint64_t *bytes);
-
-/*
- * Copies the caller's size-tagged struct, or zeroes if it is NULL, into ours. A longer one is
- * taken if its extra fields are zero. A size of 0 stands for the first released layout.
- */
-int sized_read(void *ours, size_t size, const void *theirs, const char *type);
-
-/* Copies as much of our size-tagged struct as the caller's holds, and keeps its size. */
-int sized_write(void *theirs, const void *ours, size_t size, const char *type);
 
 #endif

@@ -10,6 +10,7 @@
 
 #include "util/log.h"
 #include "util/settings.h"
+#include "util/sized.h"
 #include "util/thread.h"
 #include "util/trace_clock.h"
 #include "util/trace_file.h"
@@ -292,7 +293,7 @@ static void close_and_warn(struct sink *sink)
 int shunt_trace_open(const char *path, const struct shunt_trace_attr *given)
 {
 	struct shunt_trace_attr attr;
-	int error = sized_read(&attr, sizeof(attr), given, "shunt_trace_attr");
+	int error = sized_read(&attr, given, shunt_trace_attr);
 
 	if (error)
 		return error;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "util/clock.h"
-#include "util/settings.h"
+#include "util/sized.h"
 #include "verbs/objects.h"
 
 #define DEFAULT_DEPTH 1024
@@ -21,7 +21,7 @@ int shunt_cq_create(struct shunt_device *device, const struct shunt_cq_attr *use
 
 	if (!device || !result)
 		return fail_null("the device, or the place for the CQ,");
-	error = sized_read(&attr, sizeof(attr), user_attr, "shunt_cq_attr");
+	error = sized_read(&attr, user_attr, shunt_cq_attr);
 	if (!error)
 		error = device_fit(device, "the CQ's depth", &attr.depth, DEFAULT_DEPTH,
 				   device->info->max_cq_depth);

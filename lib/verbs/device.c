@@ -5,7 +5,7 @@
 
 #include "hca/common/soft_verbs.h"
 #include "memory/memory.h"
-#include "util/settings.h"
+#include "util/sized.h"
 #include "verbs/loader.h"
 #include "verbs/objects.h"
 
@@ -68,7 +68,7 @@ int shunt_device_open(struct shunt_device_list *list, const char *name,
 
 	if (!device)
 		return fail_null("the place for the device");
-	error = sized_read(&attr, sizeof(attr), user_attr, "shunt_device_attr");
+	error = sized_read(&attr, user_attr, shunt_device_attr);
 	if (error)
 		return error;
 	if (attr.flags & ~SHUNT_DEVICE_NO_LOCK)
@@ -130,7 +130,7 @@ int shunt_port_query(struct shunt_device *device, uint32_t port, struct shunt_po
 	if (!error && device->work.port_query)
 		error = device->work.port_query(device->hca, port, &info);
 	if (!error)
-		error = sized_write(result, &info, sizeof(info), "shunt_port_info");
+		error = sized_write(result, &info, shunt_port_info);
 	return device_leave(device, error);
 }
 

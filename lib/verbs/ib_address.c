@@ -2,7 +2,7 @@
 /* Reading and building the address of an InfiniBand or RoCE QP. */
 #include "hca/common/ib_address.h"
 
-#include "util/settings.h"
+#include "util/sized.h"
 #include "verbs/objects.h"
 
 int shunt_ib_address_read(const struct shunt_qp_address *address, struct shunt_ib_address *result)
@@ -15,7 +15,7 @@ int shunt_ib_address_read(const struct shunt_qp_address *address, struct shunt_i
 	fault = ib_address_decode(address, &ib);
 	if (fault)
 		return fail(-EINVAL, "cannot read the address: %s", fault);
-	return sized_write(result, &ib, sizeof(ib), "shunt_ib_address");
+	return sized_write(result, &ib, shunt_ib_address);
 }
 
 int shunt_ib_address_build(const struct shunt_ib_address *given, struct shunt_qp_address *address)
@@ -26,7 +26,7 @@ int shunt_ib_address_build(const struct shunt_ib_address *given, struct shunt_qp
 
 	if (!given || !address)
 		return fail_null("the description, or the place for the address,");
-	error = sized_read(&ib, sizeof(ib), given, "shunt_ib_address");
+	error = sized_read(&ib, given, shunt_ib_address);
 	if (error)
 		return error;
 	fault = ib_address_fault(&ib);

@@ -14,6 +14,7 @@
 #include "util/list.h"
 #include "util/log.h"
 #include "util/settings.h"
+#include "util/sized.h"
 #include "util/words.h"
 #include "verbs/net_settings.h"
 #include "verbs/plugin_file.h"
@@ -295,7 +296,7 @@ static int report_unknown_names(struct shunt_device_list *list, const char *chos
 
 static bool is_same_port(const struct shunt_device_info *a, const struct shunt_device_info *b)
 {
-	return !strcmp(a->name, b->name) && !strcmp(a->protocol, b->protocol) &&
+	return !strcmp(a->name, b->name) && !strcmp(a->wire, b->wire) &&
 	       strcmp(a->plugin, b->plugin) != 0;
 }
 
@@ -344,7 +345,7 @@ int shunt_device_list_create(const struct shunt_device_list_attr *user_attr,
 
 	error = log_configure();
 	if (!error)
-		error = sized_read(&attr, sizeof(attr), user_attr, "shunt_device_list_attr");
+		error = sized_read(&attr, user_attr, shunt_device_list_attr);
 	if (error)
 		return error;
 	if (!result)

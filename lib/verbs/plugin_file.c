@@ -18,6 +18,7 @@
 #include "util/fork.h"
 #include "util/log.h"
 #include "util/secret.h"
+#include "util/sized.h"
 
 #define NATIVE_ELF_CLASS (sizeof(void *) == 8 ? ELFCLASS64 : ELFCLASS32)
 
@@ -133,6 +134,17 @@ static int check_calls(const struct call *calls, size_t count)
 		check_calls(__calls, ARRAY_SIZE(__calls));     \
 	})
 
+static int check_table_size(uint32_t size, size_t first_size, const char *type)
+{
+	if (size < first_size)
+		return fail(-EPROTO, "its struct %s has %u bytes, and ABI %d needs %zu", type, size,
+			    SHUNT_PLUGIN_ABI, first_size);
+	return 0;
+}
+
+/* A call that is added later may be used only if the table's size reaches it. */
+#define check_size(table, type) check_table_size((table)->size, FIRST_SIZE(type), #type)
+
 static int check_memory_calls(const struct shunt_plugin *plugin)
 {
 	return require_calls(CALL(plugin, pd_create), CALL(plugin, pd_destroy),
@@ -142,8 +154,10 @@ static int check_memory_calls(const struct shunt_plugin *plugin)
 static int check_message_calls(const struct shunt_plugin *plugin, uint64_t caps)
 {
 	const struct shunt_message_ops *ops = plugin->messages;
-	int error;
+	int error = check_size(ops, shunt_message_ops);
 
+	if (error)
+		return error;
 	error = require_calls(CALL(ops, worker_create), CALL(ops, worker_destroy),
 			      CALL(ops, worker_fd), CALL(ops, service), CALL(ops, poll),
 			      CALL(ops, arm), CALL(ops, qp_create), CALL(ops, qp_destroy),
@@ -162,11 +176,10 @@ static int check_message_calls(const struct shunt_plugin *plugin, uint64_t caps)
 static int check_work_calls(const struct shunt_plugin *plugin, uint64_t caps)
 {
 	const struct shunt_work_ops *ops = plugin->work;
-	int error;
+	int error = check_size(ops, shunt_work_ops);
 
-	if (ops->size < sizeof(*ops))
-		return fail(-EPROTO, "its struct shunt_work_ops has %u bytes, and ABI %d needs %zu",
-			    ops->size, SHUNT_PLUGIN_ABI, sizeof(*ops));
+	if (error)
+		return error;
 	error = require_calls(CALL(ops, cq_create), CALL(ops, cq_destroy), CALL(ops, cq_poll),
 			      CALL(ops, cq_fd), CALL(ops, cq_arm), CALL(ops, qp_create),
 			      CALL(ops, qp_destroy), CALL(ops, post_send));
@@ -194,10 +207,10 @@ static int check_descriptor(const struct shunt_plugin *plugin, const char *name)
 	if (plugin->abi != SHUNT_PLUGIN_ABI)
 		return fail(-EPROTO, "it has plug-in ABI %u, but Shunt %s has ABI %d; rebuild it",
 			    plugin->abi, shunt_version(), SHUNT_PLUGIN_ABI);
-	if (plugin->size < sizeof(*plugin))
+	if (plugin->size < FIRST_SIZE(shunt_plugin))
 		return fail(-EPROTO,
 			    "its descriptor has %u bytes, and ABI %d needs %zu; rebuild it",
-			    plugin->size, SHUNT_PLUGIN_ABI, sizeof(*plugin));
+			    plugin->size, SHUNT_PLUGIN_ABI, FIRST_SIZE(shunt_plugin));
 	if (!plugin->name || strcmp(plugin->name, name) != 0)
 		return fail(-EINVAL, "it calls itself '%.64s', which is not its file's name",
 			    plugin->name ? plugin->name : "");
@@ -288,9 +301,9 @@ int plugin_file_query(const struct plugin_file *file, int index,
 	info->interface[sizeof(info->interface) - 1] = 0;
 	info->details[sizeof(info->details) - 1] = 0;
 	snprintf(info->plugin, sizeof(info->plugin), "%s", plugin->name);
-	info->protocol[sizeof(info->protocol) - 1] = 0;
-	if (!info->protocol[0])
-		memcpy(info->protocol, info->plugin, sizeof(info->protocol));
+	info->wire[sizeof(info->wire) - 1] = 0;
+	if (!info->wire[0])
+		memcpy(info->wire, info->plugin, sizeof(info->wire));
 	if (!info->name[0])
 		return fail(-EINVAL, "its device number %d has no name", index);
 	if (!info->ports)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/settings.h"
+#include "util/sized.h"
 #include "verbs/objects.h"
 
 #define DEFAULT_DEPTH 256
@@ -33,7 +33,7 @@ int shunt_srq_create(struct shunt_pd *pd, const struct shunt_srq_attr *user_attr
 	device = pd->device;
 	if (!device->work.srq_create)
 		return fail_unsupported(device, "shared receive queues");
-	error = sized_read(&attr, sizeof(attr), user_attr, "shunt_srq_attr");
+	error = sized_read(&attr, user_attr, shunt_srq_attr);
 	if (!error)
 		error = fit_queue(device, "the SRQ's depth", &attr.depth, "max_sge", &attr.max_sge);
 	if (!error)
@@ -76,7 +76,7 @@ int shunt_srq_destroy(struct shunt_srq *srq)
 static int read_qp_attr(const struct shunt_device *device, const struct shunt_qp_attr *user_attr,
 			struct shunt_qp_attr *attr)
 {
-	int error = sized_read(attr, sizeof(*attr), user_attr, "shunt_qp_attr");
+	int error = sized_read(attr, user_attr, shunt_qp_attr);
 
 	if (error)
 		return error;
@@ -179,7 +179,7 @@ int shunt_qp_destroy(struct shunt_qp *qp)
 	return device_leave(device, 0);
 }
 
-int shunt_qp_address(struct shunt_qp *qp, struct shunt_qp_address *address)
+int shunt_qp_get_address(struct shunt_qp *qp, struct shunt_qp_address *address)
 {
 	int error = address ? object_enter(qp) : fail_null("address");
 

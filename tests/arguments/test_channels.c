@@ -47,7 +47,7 @@ static void a_hub_refuses_bad_attributes(void **state)
 
 	assert_refused(hub_with(NULL), "place for the new hub");
 	assert_refused(hub_with(&hub, .flags = UNKNOWN_FLAG), "0x40000000");
-	assert_refused(hub_with(&hub, .path = SHUNT_PATH_PROXY + 1), "path, 3");
+	assert_refused(hub_with(&hub, .path = SHUNT_CHANNEL_PATH_PROXY + 1), "path, 3");
 	assert_refused(hub_with(&hub, .max_transfers = UINT32_MAX), "not 4294967295");
 	assert_refused(hub_with(&hub, .flags = SHUNT_HUB_PROXY_CPU, .proxy_cpu = -2), "no CPU -2");
 	assert_null(hub);
@@ -68,18 +68,19 @@ static void channels_and_transfers_refuse_bad_arguments(void **state)
 	for (int i = 0; i < 2; i++) {
 		assert_ok(hub_with(&hubs[i]));
 		channel = open_channel(hubs[i], 0);
-		assert_ok(shunt_send_init(channel, bytes, BYTES, NULL, &transfers[i]));
+		assert_ok(shunt_send_create(channel, bytes, BYTES, NULL, &transfers[i]));
 	}
-	assert_refused(shunt_send_init(channel, bytes, BYTES, NULL, NULL), "place for the new");
+	assert_refused(shunt_send_create(channel, bytes, BYTES, NULL, NULL), "place for the new");
 	assert_refused(shunt_channel_open(hubs[0], 0, 1, NULL, NULL), "place for the new channel");
 	assert_refused(shunt_channel_open(hubs[0], 0, 1, &flags, &channel), "0x40000000");
 	assert_refused(shunt_channel_open(hubs[0], 0, 1, &driver, &channel), "needs start, test");
 	channel = open_channel(hubs[0], SHUNT_CHANNEL_PARTITIONED);
-	assert_refused(shunt_send_init(channel, NULL, BYTES, &parts, transfers), "needs a buffer");
+	assert_refused(shunt_send_create(channel, NULL, BYTES, &parts, transfers),
+		       "needs a buffer");
 	assert_refused(shunt_transfer_start(NULL, 1), "list of transfers is NULL");
 	assert_refused(shunt_transfer_start(transfers, 2), "different hubs");
 	assert_refused(shunt_transfer_on_awaited(transfers[0], NULL), "function is NULL");
-	assert_refused(shunt_transfer_device(transfers[0], NULL), "handle to fill");
+	assert_refused(shunt_transfer_for_kernel(transfers[0], NULL), "handle to fill");
 	/* A send that had started would still be waiting for its receive. */
 	for (int i = 0; i < 2; i++)
 		assert_ok(shunt_hub_destroy(hubs[i], TEST_TIMEOUT_MS));
@@ -95,14 +96,14 @@ static void memory_must_be_the_hubs_gpus(void **state)
 	gpu_select(1);
 	foreign = buffer_create(NULL, BUFFER_CUDA_MALLOC, BYTES);
 	assert_ok(hub_with(&hub, .flags = SHUNT_HUB_GPU, .gpu = 0));
-	assert_refused(shunt_send_init(open_channel(hub, 0), foreign.at, BYTES, NULL, &transfer),
+	assert_refused(shunt_send_create(open_channel(hub, 0), foreign.at, BYTES, NULL, &transfer),
 		       "on GPU 1, and the hub on GPU 0");
 	assert_refused(shunt_segment_create(hub, foreign.at, BYTES, TEST_TIMEOUT_MS, &segment),
 		       "on GPU 1, and the hub on GPU 0");
 	assert_refused(shunt_segment_create(hub, own.at + 4, 8, TEST_TIMEOUT_MS, &segment),
 		       "not aligned");
 	assert_ok(shunt_segment_create(hub, own.at, BYTES, TEST_TIMEOUT_MS, &segment));
-	assert_refused(shunt_segment_device(segment, NULL), "handle to fill");
+	assert_refused(shunt_segment_for_kernel(segment, NULL), "handle to fill");
 	assert_ok(shunt_hub_destroy(hub, TEST_TIMEOUT_MS));
 	buffer_destroy(&foreign);
 	gpu_select(0);

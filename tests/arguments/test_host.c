@@ -28,7 +28,7 @@ static void a_context_refuses_bad_attributes(void **state)
 static void the_transport_refuses_missing_outputs(void **state)
 {
 	struct shunt_alloc_attr reserved = { .reserved = 1 },
-				kind = { .kind = SHUNT_MEMORY_MANAGED };
+				kind = { .memory = SHUNT_MEMORY_MANAGED };
 	struct pair *pair = *state;
 	struct end *end = &pair->a;
 	void *buffer = NULL;
@@ -45,13 +45,14 @@ static void the_transport_refuses_missing_outputs(void **state)
 		       "place for the new peer");
 	assert_refused(shunt_connect_host(end->worker, "127.0.0.1:1", NULL, 0, NULL),
 		       "place for the new peer");
+	assert_ok(shunt_peer_close(NULL, 0));
 	assert_refused(shunt_am_fetch_then(NULL, &byte, 1, NULL, NULL, NULL), "is NULL");
 
 	/* The message that such a receive would have taken is not lost. */
 	send_pattern(&pair->b, 1, 5);
 	pair_settle(pair);
 	assert_refused(
-		shunt_tag_recv(end->worker, end->peer, &byte, 1, 5, SHUNT_TAG_EXACT, NULL, NULL),
+		shunt_tag_recv(end->worker, end->peer, &byte, 1, 5, SHUNT_MASK_EXACT, NULL, NULL),
 		"place for the new request");
 	recv_pattern(end, 1, 5);
 }

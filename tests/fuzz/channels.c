@@ -68,8 +68,8 @@ static void transfer(const struct step *step)
 	    check_call(shunt_channel_open(own.hub, !own.number, step->value % 4, &kind, &channel)))
 		return;
 	buffer = own.buffers[own.nr_buffers++] = calloc(length ?: 1, 1);
-	error = sends ? shunt_send_init(channel, buffer, length, &attr, &transfer) :
-			shunt_recv_init(channel, buffer, length, &attr, &transfer);
+	error = sends ? shunt_send_create(channel, buffer, length, &attr, &transfer) :
+			shunt_recv_create(channel, buffer, length, &attr, &transfer);
 	if (check_call(error))
 		return;
 	error = check_call(shunt_transfer_start(&transfer, 1));
@@ -78,7 +78,7 @@ static void transfer(const struct step *step)
 	if (!error)
 		check_call(shunt_transfer_wait(transfer, TIMEOUT_MS, &status));
 	expect(status.length <= length, "more was received than fits");
-	shunt_transfer_free(transfer);
+	shunt_transfer_destroy(transfer);
 }
 
 static void bind_segment(const struct step *step)
@@ -122,7 +122,8 @@ static void be_rank(int rank)
 		.size = sizeof(attr),
 		.flags = SHUNT_HUB_GPU,
 		.job = &job,
-		.path = chosen->how == MAPPED ? SHUNT_PATH_MAPPED : SHUNT_PATH_PROXY,
+		.path = chosen->how == MAPPED ? SHUNT_CHANNEL_PATH_MAPPED :
+						SHUNT_CHANNEL_PATH_PROXY,
 		.timeout_ms = TIMEOUT_MS,
 		.max_transfers = MAX_STEPS,
 	};

@@ -177,7 +177,7 @@ static void begin(int kind)
 	for (int i = 0; i < 2; i++)
 		open_side(&sides[i], kind ? "tcp-lo" : "cable0");
 	for (int i = 0; i < 2; i++)
-		expect(!shunt_qp_address(sides[!i].qp, &address) &&
+		expect(!shunt_qp_get_address(sides[!i].qp, &address) &&
 			       !shunt_qp_connect(sides[i].qp, &address),
 		       "a QP cannot connect");
 	for (int i = 0; shunt_qp_status(sides[0].qp) | shunt_qp_status(sides[1].qp); i++) {

@@ -101,7 +101,7 @@ void buffer_replace_chunk(struct buffer *buffer, size_t index)
 
 struct buffer buffer_create(struct shunt_context *owner, enum buffer_kind kind, size_t length)
 {
-	struct shunt_alloc_attr device = { .kind = SHUNT_MEMORY_DEVICE, .gpu = selected_gpu };
+	struct shunt_alloc_attr device = { .memory = SHUNT_MEMORY_DEVICE, .gpu = selected_gpu };
 	struct buffer buffer = { .kind = kind, .length = length, .owner = owner };
 	uint64_t *number = (uint64_t *)&buffer.at;
 	void **pointer = (void **)&buffer.at;

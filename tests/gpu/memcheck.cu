@@ -16,8 +16,8 @@
 	((call) ? errx(1, "%s: %s", #call, cudaGetErrorString(cudaGetLastError())) : (void)0)
 
 struct ring {
-	shunt_device_transfer send, receive;
-	shunt_device_segment segment;
+	shunt_kernel_transfer send, receive;
+	shunt_kernel_segment segment;
 	int rank, next, previous, round;
 	/* Allocations of their own, so that a byte too many shows. */
 	unsigned char *out, *in;
@@ -32,42 +32,42 @@ static shunt_queue queue;
 
 static __global__ void fill(ring r)
 {
-	for (size_t at = shunt_dev_group_rank(SHUNT_BLOCK); at < r.length;
-	     at += shunt_dev_group_size(SHUNT_BLOCK))
+	for (size_t at = shunt_dev_group_rank(SHUNT_SCOPE_BLOCK); at < r.length;
+	     at += shunt_dev_group_size(SHUNT_SCOPE_BLOCK))
 		r.out[at] = at % 251 + 16 * r.rank + r.round;
 }
 
 static __global__ void compare(ring r)
 {
-	for (size_t at = shunt_dev_group_rank(SHUNT_BLOCK); at < r.length;
-	     at += shunt_dev_group_size(SHUNT_BLOCK))
+	for (size_t at = shunt_dev_group_rank(SHUNT_SCOPE_BLOCK); at < r.length;
+	     at += shunt_dev_group_size(SHUNT_SCOPE_BLOCK))
 		if (r.in[at] != (unsigned char)(at % 251 + 16 * r.previous + r.round))
 			*r.failed = 1;
 }
 
 static __global__ void exchange(ring r)
 {
-	if (shunt_device_start(SHUNT_BLOCK, &r.send) ||
-	    shunt_device_run(SHUNT_BLOCK, &r.receive) != (int64_t)r.length ||
-	    shunt_device_wait(SHUNT_BLOCK, &r.send) != (int64_t)r.length)
+	if (shunt_kernel_start(SHUNT_SCOPE_BLOCK, &r.send) ||
+	    shunt_kernel_run(SHUNT_SCOPE_BLOCK, &r.receive) != (int64_t)r.length ||
+	    shunt_kernel_wait(SHUNT_SCOPE_BLOCK, &r.send) != (int64_t)r.length)
 		*r.failed = 1;
 }
 
 static __global__ void exchange_partitions(ring r)
 {
 	for (uint32_t i = 0; i < r.send.partitions; i++)
-		if (shunt_device_ready(SHUNT_BLOCK, &r.send, i))
+		if (shunt_kernel_partition_ready(SHUNT_SCOPE_BLOCK, &r.send, i))
 			*r.failed = 1;
-	if (shunt_device_arrived(SHUNT_BLOCK, &r.receive, 0) < 0)
+	if (shunt_kernel_partition_arrived(SHUNT_SCOPE_BLOCK, &r.receive, 0) < 0)
 		*r.failed = 1;
 }
 
 /* The segment is a signal, and then `in`. */
 static __global__ void put(ring r)
 {
-	if (shunt_device_put_signal(SHUNT_BLOCK, &r.segment, r.next, sizeof(uint64_t), r.out,
+	if (shunt_kernel_put_signal(SHUNT_SCOPE_BLOCK, &r.segment, r.next, sizeof(uint64_t), r.out,
 				    r.length, 0, 1, 0) ||
-	    shunt_device_wait_signal(SHUNT_BLOCK, &r.segment, r.previous, 0, 1))
+	    shunt_kernel_signal_wait(SHUNT_SCOPE_BLOCK, &r.segment, r.previous, 0, 1))
 		*r.failed = 1;
 }
 
@@ -97,10 +97,10 @@ static void transfers_create(ring &r, uint32_t partitions, shunt_transfer **both
 
 	TRY(shunt_channel_open(hub, r.next, 0, &kind, &to));
 	TRY(shunt_channel_open(hub, r.previous, 0, &kind, &from));
-	TRY(shunt_send_init(to, r.out, r.length, &attr, &both[0]));
-	TRY(shunt_recv_init(from, r.in, r.length, &attr, &both[1]));
-	TRY(shunt_transfer_device(both[0], &r.send));
-	TRY(shunt_transfer_device(both[1], &r.receive));
+	TRY(shunt_send_create(to, r.out, r.length, &attr, &both[0]));
+	TRY(shunt_recv_create(from, r.in, r.length, &attr, &both[1]));
+	TRY(shunt_transfer_for_kernel(both[0], &r.send));
+	TRY(shunt_transfer_for_kernel(both[1], &r.receive));
 	shunt_channel_close(to);
 	shunt_channel_close(from);
 }
@@ -127,8 +127,8 @@ static void send_plain(ring &r)
 
 	launch(exchange, r);
 	end_round(r, "from a kernel");
-	shunt_transfer_free(both[0]);
-	shunt_transfer_free(both[1]);
+	shunt_transfer_destroy(both[0]);
+	shunt_transfer_destroy(both[1]);
 }
 
 static void send_partitions(ring &r)
@@ -140,8 +140,8 @@ static void send_partitions(ring &r)
 	launch(exchange_partitions, r);
 	TRY(shunt_enqueue_wait(&queue, both, 2));
 	end_round(r, "in partitions");
-	shunt_transfer_free(both[0]);
-	shunt_transfer_free(both[1]);
+	shunt_transfer_destroy(both[0]);
+	shunt_transfer_destroy(both[1]);
 }
 
 static void send_to_segment(ring r)
@@ -154,7 +154,7 @@ static void send_to_segment(ring r)
 	CUDA(cudaMemsetAsync(memory, 0, bytes, stream));
 	CUDA(cudaStreamSynchronize(stream));
 	TRY(shunt_segment_create(hub, memory, bytes, TIMEOUT_MS, &segment));
-	TRY(shunt_segment_device(segment, &r.segment));
+	TRY(shunt_segment_for_kernel(segment, &r.segment));
 	r.in = memory + sizeof(uint64_t);
 	launch(put, r);
 	end_round(r, "in a put");
@@ -172,7 +172,7 @@ static void print_path(const ring &r)
 	TRY(shunt_channel_query(channel, &info));
 	shunt_channel_close(channel);
 	printf("verified; path to rank %d: %s\n", r.next,
-	       info.path == SHUNT_PATH_MAPPED ? "mapped" : "proxy");
+	       info.path == SHUNT_CHANNEL_PATH_MAPPED ? "mapped" : "proxy");
 }
 
 int main(void)

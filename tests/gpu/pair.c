@@ -51,7 +51,7 @@ struct shunt_request *end_post(struct end *end, void *buffer, size_t length, uin
 
 	if (end->rank)
 		require(!shunt_tag_recv(end->worker, end->peer, buffer, length, tag,
-					SHUNT_TAG_EXACT, attr, &request));
+					SHUNT_MASK_EXACT, attr, &request));
 	else
 		require(!shunt_tag_send(end->peer, buffer, length, tag, attr, &request));
 	return request;

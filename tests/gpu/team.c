@@ -87,7 +87,8 @@ static void check_path(const struct team *team)
 	do
 		must(shunt_channel_query(channel, &info));
 	while (!info.plugin[0] && !usleep(100));
-	if (info.path != (team_is_mapped(team) ? SHUNT_PATH_MAPPED : SHUNT_PATH_PROXY))
+	if (info.path !=
+	    (team_is_mapped(team) ? SHUNT_CHANNEL_PATH_MAPPED : SHUNT_CHANNEL_PATH_PROXY))
 		require_failed(info.why, __FILE__, __LINE__);
 	require(!plugin[0] || !strcmp(info.plugin, plugin));
 }
@@ -113,7 +114,7 @@ static void run_way(const struct plan *plan, unsigned int way)
 		context.nics = "lo";
 	}
 	if (way & (WAY_PROXY | WAY_SLICED_MAPPED))
-		attr.path = way == WAY_PROXY ? SHUNT_PATH_PROXY : SHUNT_PATH_MAPPED;
+		attr.path = way == WAY_PROXY ? SHUNT_CHANNEL_PATH_PROXY : SHUNT_CHANNEL_PATH_MAPPED;
 	if (!driver_is_real && !test_is_long())
 		attr.max_transfers = BRIEF_TRANSFERS;
 	if (plan->tune)
@@ -219,8 +220,8 @@ struct ring ring_create(const struct team *team, uint64_t tag, const void *out, 
 	struct shunt_channel *from = team_channel(team, team->previous, tag, flags);
 	struct ring ring;
 
-	must(shunt_send_init(to, out, length, attr, &ring.transfers[RING_SEND]));
-	must(shunt_recv_init(from, in, length, attr, &ring.transfers[RING_RECEIVE]));
+	must(shunt_send_create(to, out, length, attr, &ring.transfers[RING_SEND]));
+	must(shunt_recv_create(from, in, length, attr, &ring.transfers[RING_RECEIVE]));
 	shunt_channel_close(to);
 	shunt_channel_close(from);
 	return ring;
@@ -228,8 +229,8 @@ struct ring ring_create(const struct team *team, uint64_t tag, const void *out, 
 
 void ring_free(struct ring *ring)
 {
-	shunt_transfer_free(ring->transfers[RING_SEND]);
-	shunt_transfer_free(ring->transfers[RING_RECEIVE]);
+	shunt_transfer_destroy(ring->transfers[RING_SEND]);
+	shunt_transfer_destroy(ring->transfers[RING_RECEIVE]);
 }
 
 void *graph_finish(void *graph)

@@ -71,7 +71,7 @@ static void payloads_move_between_all_kinds(int rank, int socket)
 	const size_t count = ARRAY_SIZE(kinds);
 	struct landing landing = {};
 
-	require(!shunt_am_register(end.worker, 0, fetch_to_offset, &landing));
+	require(!shunt_am_set_handler(end.worker, 0, fetch_to_offset, &landing));
 	for (size_t i = 0; i < count; i++)
 		buffers[i] = buffer_create(end.context, kinds[i], 4 * MIB);
 	for (size_t pair = 0; pair < count * count; pair++) {
@@ -92,7 +92,7 @@ static void payload_waits_for_its_stream(int rank, int socket)
 	struct buffer buffer = buffer_create(end.context, BUFFER_CUDA_MALLOC, MIB);
 	struct landing landing = { .buffer = &buffer };
 
-	require(!shunt_am_register(end.worker, 0, fetch_to_offset, &landing));
+	require(!shunt_am_set_handler(end.worker, 0, fetch_to_offset, &landing));
 	transfer_prepare(&end, &buffer, 0, MIB, 3);
 	end_meet(&end);
 	if (rank) {

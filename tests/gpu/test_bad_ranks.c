@@ -51,7 +51,7 @@ static void forge_piece(struct team *team)
 	}
 	team_meet(team);
 	if (!team->rank) {
-		must(shunt_recv_init(channel, bytes, sizeof(bytes), &attr, &receive));
+		must(shunt_recv_create(channel, bytes, sizeof(bytes), &attr, &receive));
 		must(shunt_transfer_start(&receive, 1));
 		require_error(shunt_transfer_wait(receive, TEST_TIMEOUT_MS, NULL), -EPROTO,
 			      forgery->words);

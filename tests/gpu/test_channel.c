@@ -193,14 +193,14 @@ static void start_behind_a_graph(struct team *team)
 	require(!cu.cuGraphLaunch(graph, team->stream));
 	gate_close(&before_start);
 	must(shunt_enqueue_start(&team->queue, ring.transfers, 2));
-	shunt_transfer_free(ring.transfers[RING_SEND]);
+	shunt_transfer_destroy(ring.transfers[RING_SEND]);
 	gate_open(&before_graph);
 	while (memcmp(buffer.at + 8, buffer.at, 8) != 0)
 		test_sleep_us(100);
 	team_meet(team);
 	/* CUDA does not promise that this returns while a stream stands still. */
 	require(driver_is_real || !cu.cuGraphExecDestroy(graph));
-	require_error(shunt_transfer_wait(receive, 30, NULL), -EINPROGRESS, "not been started");
+	require_error(shunt_transfer_wait(receive, 30, NULL), -ETIMEDOUT, "not been started");
 	require(shunt_transfer_result(receive, NULL) == -EINPROGRESS && !READ_ONCE(is_freed));
 	require_error(shunt_transfer_start(&receive, 1), -EBUSY, "yet to end");
 	pattern_fill(buffer.at, 8, 2);
@@ -211,7 +211,7 @@ static void start_behind_a_graph(struct team *team)
 	require(!driver_is_real || !cu.cuGraphExecDestroy(graph));
 	while (!READ_ONCE(is_freed))
 		test_sleep_us(100);
-	shunt_transfer_free(receive);
+	shunt_transfer_destroy(receive);
 	buffer_destroy(&buffer);
 }
 
@@ -273,8 +273,8 @@ static void receive_other_length(struct team *team, enum buffer_kind kind, size_
 	buffer_fill(&in, kept, GUARD_BYTES, GUARD_SEED);
 	must(shunt_enqueue_send(&team->queue, team_channel(team, team->next, 3, 0), out.at, sent,
 				&both[0]));
-	must(shunt_recv_init(team_channel(team, team->previous, 3, 0), in.at, room, NULL,
-			     &both[1]));
+	must(shunt_recv_create(team_channel(team, team->previous, 3, 0), in.at, room, NULL,
+			       &both[1]));
 	must(shunt_enqueue_run(&team->queue, &both[1], 1));
 	must(shunt_enqueue_wait(&team->queue, both, 1));
 	team_sync(team);
@@ -283,8 +283,8 @@ static void receive_other_length(struct team *team, enum buffer_kind kind, size_
 	require(sent <= room || strstr(shunt_last_error(), "longer than"));
 	require(buffer_holds(&in, 0, kept, team->previous));
 	require(buffer_holds(&in, kept, GUARD_BYTES, GUARD_SEED));
-	shunt_transfer_free(both[0]);
-	shunt_transfer_free(both[1]);
+	shunt_transfer_destroy(both[0]);
+	shunt_transfer_destroy(both[1]);
 	buffer_destroy(&out);
 	buffer_destroy(&in);
 }
@@ -460,7 +460,7 @@ static void send_and_do_nothing(struct team *team)
 		buffer_fill(&buffer, 0, LONG_BYTES, 6);
 		must(shunt_enqueue_send(&team->queue, channel, buffer.at, LONG_BYTES, &send));
 		team_sync(team);
-		require_error(shunt_transfer_wait(send, 0, NULL), -EINPROGRESS, "the other end");
+		require_error(shunt_transfer_wait(send, 0, NULL), -ETIMEDOUT, "the other end");
 	}
 	team_meet(team);
 	if (team->rank) {
@@ -471,7 +471,7 @@ static void send_and_do_nothing(struct team *team)
 	team_meet(team);
 	if (send)
 		must(shunt_transfer_wait(send, TEST_TIMEOUT_MS / 4, NULL));
-	shunt_transfer_free(send);
+	shunt_transfer_destroy(send);
 	buffer_destroy(&buffer);
 }
 
@@ -511,8 +511,8 @@ static void replay_alone(struct team *team, const struct buffer *buffer, size_t 
 	struct shunt_transfer *transfer;
 	void *graph = NULL;
 
-	must(team->rank ? shunt_recv_init(channel, buffer->at, room, NULL, &transfer) :
-			  shunt_send_init(channel, buffer->at, sent, NULL, &transfer));
+	must(team->rank ? shunt_recv_create(channel, buffer->at, room, NULL, &transfer) :
+			  shunt_send_create(channel, buffer->at, sent, NULL, &transfer));
 	for (int round = 0; round < 5; round++) {
 		if (round == 2 && !team->rank) {
 			require(!cu.cuStreamBeginCapture(team->stream, CUDA_CAPTURE_GLOBAL));
@@ -530,7 +530,7 @@ static void replay_alone(struct team *team, const struct buffer *buffer, size_t 
 		require(!team->rank || buffer_holds(buffer, kept, GUARD_BYTES, GUARD_SEED));
 	}
 	require(!graph || !cu.cuGraphExecDestroy(graph));
-	shunt_transfer_free(transfer);
+	shunt_transfer_destroy(transfer);
 }
 
 /* The second run of each finds its first still pending. */
@@ -540,8 +540,8 @@ static void run_behind_a_start(struct team *team, const struct buffer *buffer, s
 	struct shunt_transfer *transfer;
 
 	buffer_fill(buffer, 0, length, team->rank);
-	must(team->rank ? shunt_recv_init(channel, buffer->at, length, NULL, &transfer) :
-			  shunt_send_init(channel, buffer->at, length, NULL, &transfer));
+	must(team->rank ? shunt_recv_create(channel, buffer->at, length, NULL, &transfer) :
+			  shunt_send_create(channel, buffer->at, length, NULL, &transfer));
 	for (int late = 0; late < 2; late++) {
 		team_meet(team);
 		if (team->rank == late)
@@ -552,7 +552,7 @@ static void run_behind_a_start(struct team *team, const struct buffer *buffer, s
 		require_length(transfer, 0, length);
 		require(buffer_holds(buffer, 0, length, 0));
 	}
-	shunt_transfer_free(transfer);
+	shunt_transfer_destroy(transfer);
 }
 
 static void take_quick_ways(struct team *team)
@@ -593,11 +593,11 @@ static void pass_partitions(struct team *team, enum buffer_kind kind, size_t byt
 
 	if (binds)
 		must(shunt_segment_create(team->hub, in.at, in.length, TEST_TIMEOUT_MS, &segment));
-	must(shunt_send_init(team_channel(team, team->next, 7, SHUNT_CHANNEL_PARTITIONED), out.at,
-			     140 * bytes, &attr, &ring.transfers[0]));
+	must(shunt_send_create(team_channel(team, team->next, 7, SHUNT_CHANNEL_PARTITIONED), out.at,
+			       140 * bytes, &attr, &ring.transfers[0]));
 	attr.partitions = 70;
-	must(shunt_recv_init(team_channel(team, team->previous, 7, SHUNT_CHANNEL_PARTITIONED),
-			     in.at, 140 * bytes, &attr, &ring.transfers[1]));
+	must(shunt_recv_create(team_channel(team, team->previous, 7, SHUNT_CHANNEL_PARTITIONED),
+			       in.at, 140 * bytes, &attr, &ring.transfers[1]));
 	for (int round = 0; round < 4; round++) {
 		struct shunt_transfer *send = ring.transfers[0], *receive = ring.transfers[1];
 
@@ -640,15 +640,15 @@ static void refuse_other_total(struct team *team)
 	struct shunt_transfer *transfer;
 
 	buffer_fill(&buffer, 0, 1000, team->rank);
-	must(team->rank ? shunt_recv_init(channel, buffer.at, 1000, &attr, &transfer) :
-			  shunt_send_init(channel, buffer.at, 500, &attr, &transfer));
+	must(team->rank ? shunt_recv_create(channel, buffer.at, 1000, &attr, &transfer) :
+			  shunt_send_create(channel, buffer.at, 500, &attr, &transfer));
 	must(shunt_transfer_start(&transfer, 1));
 	if (!team->rank)
 		must(shunt_partition_ready(transfer, 0, 2));
 	must(shunt_transfer_wait(transfer, TEST_TIMEOUT_MS / 4, NULL) +
 	     (team->rank ? EMSGSIZE : 0));
 	require(buffer_holds(&buffer, 0, 1000, team->rank));
-	shunt_transfer_free(transfer);
+	shunt_transfer_destroy(transfer);
 	buffer_destroy(&buffer);
 }
 

@@ -33,7 +33,7 @@ static void keep_order(struct team *team)
 		must(shunt_enqueue_send(&team->queue, to, out.at + 8 * i, 8, &all[count + i]));
 	must(shunt_enqueue_wait(&team->queue, all, 2 * count));
 	for (size_t i = 0; i < 2 * count; i++)
-		shunt_transfer_free(all[i]);
+		shunt_transfer_destroy(all[i]);
 	team_sync(team);
 	require(buffer_holds(&in, 0, in.length, team->previous));
 	buffer_destroy(&out);
@@ -56,7 +56,7 @@ static void replay(struct team *team)
 	require(!cu.cuStreamBeginCapture(team->stream, CUDA_CAPTURE_GLOBAL));
 	ring = ring_create(team, 2, out.at, in.at, 8, NULL);
 	unused = ring_create(team, 3, big.at, big.at, big.length, NULL);
-	must(shunt_transfer_device(unused.transfers[0], &(struct shunt_device_transfer){}));
+	must(shunt_transfer_for_kernel(unused.transfers[0], &(struct shunt_kernel_transfer){}));
 	must(shunt_enqueue_run(&team->queue, ring.transfers, 2));
 	ring_free(&ring);
 	ring_free(&unused);
@@ -95,9 +95,9 @@ static void use_up_tags(struct team *team)
 		require(buffer_holds(&words, most, length, tag + team->previous));
 	}
 	must(shunt_channel_query(team_channel(team, team->next, 5, 0), &info));
-	require(info.path == SHUNT_PATH_PROXY && strstr(info.why, "earlier tags"));
+	require(info.path == SHUNT_CHANNEL_PATH_PROXY && strstr(info.why, "earlier tags"));
 	must(shunt_channel_query(team_channel(team, team->next, 1000, 0), &info));
-	require(info.path == SHUNT_PATH_MAPPED);
+	require(info.path == SHUNT_CHANNEL_PATH_MAPPED);
 	buffer_destroy(&words);
 }
 
@@ -115,11 +115,11 @@ static void run_ahead(struct team *team)
 
 	buffer_fill(&out, 0, out.length, 4);
 	for (size_t i = 0; i < COUNT && !team->rank; i++) {
-		must(shunt_send_init(channel, out.at + 8 * i, 8, NULL, &both[0]));
-		must(shunt_recv_init(back, NULL, 0, NULL, &both[1]));
+		must(shunt_send_create(channel, out.at + 8 * i, 8, NULL, &both[0]));
+		must(shunt_recv_create(back, NULL, 0, NULL, &both[1]));
 		must(shunt_enqueue_run(&team->queue, both, 2));
-		shunt_transfer_free(both[0]);
-		shunt_transfer_free(both[1]);
+		shunt_transfer_destroy(both[0]);
+		shunt_transfer_destroy(both[1]);
 	}
 	for (size_t i = 0; i < COUNT + SHUNT_DEV_SLOTS && team->rank; i++) {
 		if (i < COUNT)
@@ -237,17 +237,18 @@ static void run_out(struct team *team)
 	require(!cu.cuGraphCreate(&graph, 0));
 	shunt_cuda_in_graph(&queue, graph, NULL, 0);
 	for (int i = 0; i < FEW_TRANSFERS; i++) {
-		must(shunt_send_init(channel, NULL, 0, &attr, &transfer));
+		must(shunt_send_create(channel, NULL, 0, &attr, &transfer));
 		must(shunt_enqueue_start(&queue, &transfer, 1));
-		shunt_transfer_free(transfer);
+		shunt_transfer_destroy(transfer);
 	}
 	executable = graph_finish(graph);
 	test_sleep_us(20000);
-	require_error(shunt_send_init(channel, NULL, 0, NULL, &transfer), -ENOSPC, "max_transfers");
+	require_error(shunt_send_create(channel, NULL, 0, NULL, &transfer), -ENOSPC,
+		      "max_transfers");
 	require(!cu.cuGraphExecDestroy(executable));
 	await_frees(team, &freed, FEW_TRANSFERS);
-	must(shunt_send_init(channel, NULL, 0, NULL, &transfer));
-	shunt_transfer_free(transfer);
+	must(shunt_send_create(channel, NULL, 0, NULL, &transfer));
+	shunt_transfer_destroy(transfer);
 }
 
 static void refuse_bad_transfers(struct team *team)
@@ -260,30 +261,31 @@ static void refuse_bad_transfers(struct team *team)
 
 	require_error(shunt_channel_open(team->hub, 2, 1, NULL, &plain), -EINVAL, "no rank 2");
 	require_error(shunt_channel_open(team->hub, 0, ~0ull, NULL, &plain), -EINVAL, "TAG_MAX");
-	require_error(shunt_send_init(NULL, buffer.at, 8, NULL, twice), -EINVAL, "NULL");
-	require_error(shunt_send_init(plain, buffer.at, 1001, NULL, twice), -EFAULT, "ends after");
-	require_error(shunt_send_init(plain, buffer.at, 9, &attr, twice), -EINVAL, "PARTITIONED");
-	require_error(shunt_send_init(parted, buffer.at, 10, &attr, twice), -EINVAL, "3 equal");
+	require_error(shunt_send_create(NULL, buffer.at, 8, NULL, twice), -EINVAL, "NULL");
+	require_error(shunt_send_create(plain, buffer.at, 1001, NULL, twice), -EFAULT,
+		      "ends after");
+	require_error(shunt_send_create(plain, buffer.at, 9, &attr, twice), -EINVAL, "PARTITIONED");
+	require_error(shunt_send_create(parted, buffer.at, 10, &attr, twice), -EINVAL, "3 equal");
 	attr.partitions = (1 << 24) + 1;
-	require_error(shunt_send_init(parted, buffer.at, 0, &attr, twice), -EINVAL,
+	require_error(shunt_send_create(parted, buffer.at, 0, &attr, twice), -EINVAL,
 		      "most 16777216");
 	attr.partitions = 3;
-	must(shunt_send_init(parted, buffer.at, 9, &attr, twice));
+	must(shunt_send_create(parted, buffer.at, 9, &attr, twice));
 	require_error(shunt_partition_ready(twice[0], 0, 1), -EINVAL, "not been started");
 	require_error(shunt_partition_ready(twice[0], 2, 2), -EINVAL, "partition 3 is past");
 	require_error(shunt_partition_arrived(twice[0], 0), -EINVAL, "receive's are tested");
-	require_error(shunt_transfer_wait(twice[0], 1, NULL), -EINPROGRESS, "not been started");
+	require_error(shunt_transfer_wait(twice[0], 1, NULL), -ETIMEDOUT, "not been started");
 	twice[1] = twice[0];
 	require_error(shunt_enqueue_start(&team->queue, twice, 2), -EINVAL, "twice");
-	shunt_transfer_free(twice[0]);
+	shunt_transfer_destroy(twice[0]);
 	attr = (struct shunt_transfer_attr){ .size = sizeof(attr), .strides = { { 10, 111 } } };
-	require_error(shunt_send_init(plain, buffer.at, 8, &attr, twice), -EFAULT, "not 1007");
+	require_error(shunt_send_create(plain, buffer.at, 8, &attr, twice), -EFAULT, "not 1007");
 	attr.strides[1] = (struct shunt_stride){ 1ull << 62, 8 };
-	require_error(shunt_send_init(plain, buffer.at, 8, &attr, twice), -EINVAL,
+	require_error(shunt_send_create(plain, buffer.at, 8, &attr, twice), -EINVAL,
 		      "longer than any");
-	must(shunt_send_init(plain, NULL, 8, NULL, twice));
+	must(shunt_send_create(plain, NULL, 8, NULL, twice));
 	require_error(shunt_enqueue_run(&team->queue, twice, 1), -EINVAL, "only kernels");
-	shunt_transfer_free(twice[0]);
+	shunt_transfer_destroy(twice[0]);
 	buffer_destroy(&buffer);
 }
 
@@ -321,12 +323,12 @@ static void lose_an_error(struct team *team)
 	struct shunt_channel *self = team_channel(team, team->rank, 9, 0);
 	struct shunt_transfer *receive;
 
-	must(shunt_recv_init(self, buffer.at, 8, NULL, &receive));
+	must(shunt_recv_create(self, buffer.at, 8, NULL, &receive));
 	must(shunt_transfer_start(&receive, 1));
 	require_error(shunt_transfer_start(&receive, 1), -EBUSY, "yet to end");
 	must(shunt_enqueue_send(&team->queue, self, buffer.at + 8, 16, NULL));
 	must(shunt_enqueue_wait(&team->queue, &receive, 1));
-	shunt_transfer_free(receive);
+	shunt_transfer_destroy(receive);
 	team_sync(team);
 	require_error(shunt_hub_status(team->hub, SHUNT_ANY_RANK), -EMSGSIZE, "tag 9 is longer");
 	must(shunt_hub_status(team->hub, team->rank));
@@ -412,7 +414,9 @@ static void box_awaited(void *user, const struct shunt_transfer_status *status)
 
 static void drive(struct team *team)
 {
-	static const struct shunt_channel_driver driver = { box_start, box_test, box_cancel };
+	static const struct shunt_channel_driver driver = { .start = box_start,
+							    .test = box_test,
+							    .cancel = box_cancel };
 	/* The data that start gave, and whether it is a send. */
 	static void *ends[2][2] = { { NULL, &box }, { NULL, NULL } };
 	struct shunt_channel_attr driven = { .size = sizeof(driven), .driver = &driver };
@@ -423,10 +427,10 @@ static void drive(struct team *team)
 
 	memset(&box, 0, sizeof(box));
 	must(shunt_channel_open(team->hub, 0, 0, &driven, &channel));
-	must(shunt_send_init(channel, buffer.at, 40, &attr, &both[0]));
-	must(shunt_send_init(channel, buffer.at, 13, &attr, &refused));
+	must(shunt_send_create(channel, buffer.at, 40, &attr, &both[0]));
+	must(shunt_send_create(channel, buffer.at, 13, &attr, &refused));
 	attr.user = ends[1];
-	must(shunt_recv_init(channel, buffer.at + 100, 100, &attr, &both[1]));
+	must(shunt_recv_create(channel, buffer.at + 100, 100, &attr, &both[1]));
 	must(shunt_transfer_on_awaited(both[1], box_awaited));
 	buffer_fill(&buffer, 0, 40, 1);
 	must(shunt_enqueue_run(&team->queue, both, 2));
@@ -436,7 +440,7 @@ static void drive(struct team *team)
 	team_sync(team);
 	require_error(shunt_transfer_result(refused, NULL), -EDOM, "driver");
 	buffer_destroy(&buffer);
-	must(shunt_recv_init(channel, box.bytes, 100, &attr, &refused));
+	must(shunt_recv_create(channel, box.bytes, 100, &attr, &refused));
 	must(shunt_enqueue_run(&team->queue, &refused, 1));
 	/* Destroying the hub releases the stream. */
 	must(shunt_hub_destroy(team->hub, 50) + ETIMEDOUT);

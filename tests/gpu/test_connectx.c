@@ -108,7 +108,7 @@ static void check_put_and_get(struct end *end)
 		check(hear(end->socket, &key, sizeof(key)));
 		check(!shunt_remote_open(end->peer, &key, sizeof(key), &remote));
 		check(!shunt_put(remote, 3, buffer.at + 7, length, NULL, NULL));
-		check(!shunt_flush(end->worker, end->peer, &request) &&
+		check(!shunt_rma_flush(end->worker, end->peer, &request) &&
 		      !request_finish(request, NULL));
 		check(!shunt_get(remote, 3, buffer.at + half, length, NULL, &request) &&
 		      !request_finish(request, NULL));
@@ -185,8 +185,8 @@ static struct loop loop_open(void)
 	check(!shunt_pd_create(loop.device, &loop.pd) &&
 	      !shunt_cq_create(loop.device, NULL, &loop.cq));
 	attr.send_cq = attr.recv_cq = loop.cq;
-	check(!shunt_qp_create(loop.pd, &attr, &loop.qp) && !shunt_qp_address(loop.qp, &address) &&
-	      !shunt_qp_connect(loop.qp, &address));
+	check(!shunt_qp_create(loop.pd, &attr, &loop.qp) &&
+	      !shunt_qp_get_address(loop.qp, &address) && !shunt_qp_connect(loop.qp, &address));
 	return loop;
 }
 

@@ -10,8 +10,8 @@
 #define DATA_OFFSET 16
 
 struct arguments {
-	struct shunt_device_transfer send, receive;
-	struct shunt_device_segment segment;
+	struct shunt_kernel_transfer send, receive;
+	struct shunt_kernel_segment segment;
 	enum shunt_scope scope;
 	uint32_t rank, next, previous, first_round, rounds;
 	unsigned char *out, *in;
@@ -57,56 +57,56 @@ KERNEL(ping_pong)
 		for (uint32_t turn = 0; turn < 2; turn++) {
 			if (turn == given.rank) {
 				fill(given.scope, given.out, 0, length, given.rank, round);
-				check(shunt_device_send(given.scope, &given.send, given.out,
+				check(shunt_kernel_send(given.scope, &given.send, given.out,
 							length) == (int64_t)length);
 				continue;
 			}
-			check(shunt_device_recv(given.scope, &given.receive, given.in,
+			check(shunt_kernel_recv(given.scope, &given.receive, given.in,
 						given.length) == (int64_t)length);
 			check(holds(given.scope, given.in, 0, length, given.previous, round));
 		}
 	}
-	check(shunt_device_send(given.scope, &given.send, given.out, ROOM + 1) == -EMSGSIZE);
-	check(shunt_device_send(given.scope, &given.receive, given.out, 1) == -EINVAL);
-	check(shunt_device_start(given.scope, &given.send) == -EINVAL);
+	check(shunt_kernel_send(given.scope, &given.send, given.out, ROOM + 1) == -EMSGSIZE);
+	check(shunt_kernel_send(given.scope, &given.receive, given.out, 1) == -EINVAL);
+	check(shunt_kernel_start(given.scope, &given.send) == -EINVAL);
 }
 
 /* Every rank sends first, which only a start that does not block allows. */
 KERNEL(exchange)
 {
-	check(!shunt_device_set_buffer(&given.send, given.out, given.length));
-	check(!shunt_device_set_buffer(&given.receive, given.in, given.length));
+	check(!shunt_kernel_set_buffer(&given.send, given.out, given.length));
+	check(!shunt_kernel_set_buffer(&given.receive, given.in, given.length));
 	fill(given.scope, given.out, 0, given.length, given.rank, 9);
-	check(!shunt_device_start(given.scope, &given.send));
-	check(!shunt_device_start(given.scope, &given.receive));
-	check(shunt_device_wait(given.scope, &given.send) == (int64_t)given.length);
-	check(shunt_device_wait(given.scope, &given.receive) == (int64_t)given.length);
+	check(!shunt_kernel_start(given.scope, &given.send));
+	check(!shunt_kernel_start(given.scope, &given.receive));
+	check(shunt_kernel_wait(given.scope, &given.send) == (int64_t)given.length);
+	check(shunt_kernel_wait(given.scope, &given.receive) == (int64_t)given.length);
 	check(holds(given.scope, given.in, 0, given.length, given.previous, 9));
 }
 
 KERNEL(put_round_the_ring)
 {
-	const struct shunt_device_segment *segment = &given.segment;
+	const struct shunt_kernel_segment *segment = &given.segment;
 
 	for (uint32_t round = given.first_round; round < given.first_round + given.rounds;
 	     round++) {
 		fill(given.scope, given.out, 0, given.length, given.rank, round);
-		check(!shunt_device_put_signal(given.scope, segment, given.next, DATA_OFFSET,
+		check(!shunt_kernel_put_signal(given.scope, segment, given.next, DATA_OFFSET,
 					       given.out, given.length, DATA_SIGNAL, round + 1, 0));
-		check(!shunt_device_wait_signal(given.scope, segment, given.previous, DATA_SIGNAL,
+		check(!shunt_kernel_signal_wait(given.scope, segment, given.previous, DATA_SIGNAL,
 						round + 1));
 		check(holds(given.scope, given.in + DATA_OFFSET, 0, given.length, given.previous,
 			    round));
-		check(!shunt_device_put_signal(given.scope, segment, given.previous, 0, NULL, 0,
-					       ACK_SIGNAL, 1, SHUNT_DEVICE_SIGNAL_ADD));
-		check(!shunt_device_wait_signal(given.scope, segment, SHUNT_ANY_RANK, ACK_SIGNAL,
+		check(!shunt_kernel_put_signal(given.scope, segment, given.previous, 0, NULL, 0,
+					       ACK_SIGNAL, 1, SHUNT_SIGNAL_ADD));
+		check(!shunt_kernel_signal_wait(given.scope, segment, SHUNT_ANY_RANK, ACK_SIGNAL,
 						round + 1));
 	}
-	check(shunt_device_put_signal(given.scope, segment, 0, 1ull << 40, given.out, 1, 0, 0, 0) ==
+	check(shunt_kernel_put_signal(given.scope, segment, 0, 1ull << 40, given.out, 1, 0, 0, 0) ==
 	      -ERANGE);
-	check(shunt_device_put_signal(given.scope, segment, 9, 0, given.out, 1, 0, 0, 0) ==
+	check(shunt_kernel_put_signal(given.scope, segment, 9, 0, given.out, 1, 0, 0, 0) ==
 	      -EINVAL);
-	check(shunt_device_wait_signal(given.scope, segment, 0, 4, 0) == -EINVAL);
+	check(shunt_kernel_signal_wait(given.scope, segment, 0, 4, 0) == -EINVAL);
 }
 
 KERNEL(mark_partitions)
@@ -114,7 +114,7 @@ KERNEL(mark_partitions)
 	for_each_item(i, given.scope, given.send.partitions) {
 		fill(given.scope, given.out, i * given.length, (i + 1) * given.length, given.rank,
 		     given.first_round);
-		check(!shunt_device_ready(given.scope, &given.send, i));
+		check(!shunt_kernel_partition_ready(given.scope, &given.send, i));
 	}
 }
 
@@ -123,7 +123,7 @@ KERNEL(await_partitions)
 	for_each_item(i, given.scope, given.receive.partitions) {
 		int result;
 
-		while (!(result = shunt_device_arrived(given.scope, &given.receive, i)))
+		while (!(result = shunt_kernel_partition_arrived(given.scope, &given.receive, i)))
 			shunt_dev_relax();
 		check(result == 1);
 		check(holds(given.scope, given.in, i * given.length, (i + 1) * given.length,
@@ -170,15 +170,17 @@ static void stage_destroy(struct stage *stage)
 
 static void give_handles(const struct ring *ring, struct arguments *given)
 {
-	must(shunt_transfer_device(ring->transfers[RING_SEND], &given->send));
-	must(shunt_transfer_device(ring->transfers[RING_RECEIVE], &given->receive));
+	must(shunt_transfer_for_kernel(ring->transfers[RING_SEND], &given->send));
+	must(shunt_transfer_for_kernel(ring->transfers[RING_RECEIVE], &given->receive));
 }
 
 static const struct {
 	enum shunt_scope scope;
 	unsigned int threads;
 	size_t longest;
-} groups[] = { { SHUNT_THREAD, 1, 5000 }, { SHUNT_WARP, 32, 70000 }, { SHUNT_BLOCK, 1024, ROOM } };
+} groups[] = { { SHUNT_SCOPE_THREAD, 1, 5000 },
+	       { SHUNT_SCOPE_WARP, 32, 70000 },
+	       { SHUNT_SCOPE_BLOCK, 1024, ROOM } };
 
 #define NR_GROUPS (sizeof(groups) / sizeof(groups[0]))
 
@@ -215,7 +217,7 @@ static void put_from_kernels(struct team *team, enum buffer_kind kind)
 	team_sync(team);
 	must(shunt_segment_create(team->hub, stage.in.at, stage.in.length, TEST_TIMEOUT_MS,
 				  &segment));
-	must(shunt_segment_device(segment, &stage.given.segment));
+	must(shunt_segment_for_kernel(segment, &stage.given.segment));
 	for (size_t i = 0; i < NR_GROUPS; i++) {
 		stage.given.scope = groups[i].scope;
 		stage.given.length = lengths[i];
@@ -296,10 +298,10 @@ static void pass_partitions(struct team *team, enum buffer_kind kind,
 static void mark_and_test(struct team *team)
 {
 	static const struct partitioning ways[] = {
-		{ SHUNT_THREAD, PARTITIONS, 12, 1, PARTITIONS, false },
-		{ SHUNT_WARP, 24, 5000, 3, 128, true },
-		{ SHUNT_BLOCK, 6, 400000, 6, 256, false },
-		{ SHUNT_THREAD, 4, 20000, 1, 4, false },
+		{ SHUNT_SCOPE_THREAD, PARTITIONS, 12, 1, PARTITIONS, false },
+		{ SHUNT_SCOPE_WARP, 24, 5000, 3, 128, true },
+		{ SHUNT_SCOPE_BLOCK, 6, 400000, 6, 256, false },
+		{ SHUNT_SCOPE_THREAD, 4, 20000, 1, 4, false },
 	};
 
 	for (size_t i = 0; i < sizeof(ways) / sizeof(ways[0]); i++) {

@@ -246,7 +246,7 @@ static void both_rails_carry_what_is_read_and_what_is_staged(int rank, int socke
 
 		nic->gpu_window = is_staged;
 		buffer = buffer_create(NULL, BUFFER_CUDA_MALLOC, 6 * MIB);
-		while (path_of(&end, &buffer).rails < 2)
+		while (path_of(&end, &buffer).nr_stripes < 2)
 			shunt_worker_wait(end.worker, 5);
 		end_meet(&end);
 		memset(nic->moved_bytes, 0, sizeof(nic->moved_bytes));

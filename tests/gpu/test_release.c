@@ -20,8 +20,8 @@ enum waiter {
 
 struct arguments {
 	enum waiter waiter;
-	struct shunt_device_transfer transfer;
-	struct shunt_device_segment segment;
+	struct shunt_kernel_transfer transfer;
+	struct shunt_kernel_segment segment;
 	int64_t *result;
 };
 
@@ -30,11 +30,11 @@ KERNEL(wait_for_rank_1)
 	int64_t result = 0;
 
 	if (given.waiter == KERNEL_WAIT)
-		result = shunt_device_run(SHUNT_BLOCK, &given.transfer);
+		result = shunt_kernel_run(SHUNT_SCOPE_BLOCK, &given.transfer);
 	else if (given.waiter == SIGNAL_WAIT)
-		result = shunt_device_wait_signal(SHUNT_BLOCK, &given.segment, 1, 0, 1);
+		result = shunt_kernel_signal_wait(SHUNT_SCOPE_BLOCK, &given.segment, 1, 0, 1);
 	while (given.waiter == ARRIVAL_POLL &&
-	       !(result = shunt_device_arrived(SHUNT_BLOCK, &given.transfer, 0)))
+	       !(result = shunt_kernel_partition_arrived(SHUNT_SCOPE_BLOCK, &given.transfer, 0)))
 		shunt_dev_relax();
 	*given.result = result;
 }
@@ -69,11 +69,11 @@ static void prepare(struct team *team, struct waiters *all)
 		memset(&attr, 0, sizeof(attr));
 		attr.partitions = i == ARRIVAL_POLL;
 		if (i == GRAPH)
-			must(shunt_send_init(channel, all->buffer.at, BYTES, &attr,
-					     &all->transfers[i]));
+			must(shunt_send_create(channel, all->buffer.at, BYTES, &attr,
+					       &all->transfers[i]));
 		else
-			must(shunt_recv_init(channel, all->buffer.at + 64 * i, 8, &attr,
-					     &all->transfers[i]));
+			must(shunt_recv_create(channel, all->buffer.at + 64 * i, 8, &attr,
+					       &all->transfers[i]));
 		require(!cu.cuStreamCreateWithPriority((void **)&all->streams[i],
 						       CUDA_STREAM_NON_BLOCKING, 0));
 		((int64_t *)all->results.at)[i] = PENDING;
@@ -97,8 +97,8 @@ static void begin_waiting(struct waiters *all, enum waiter waiter)
 	} else if (waiter == GRAPH) {
 		require(!cu.cuGraphLaunch(all->graph, all->streams[waiter]));
 	} else {
-		must(shunt_transfer_device(all->transfers[waiter], &given.transfer));
-		must(shunt_segment_device(all->segment, &given.segment));
+		must(shunt_transfer_for_kernel(all->transfers[waiter], &given.transfer));
+		must(shunt_segment_for_kernel(all->segment, &given.segment));
 		launch(all->streams[waiter], wait_for_rank_1, 1, 64, given);
 	}
 }
@@ -182,9 +182,9 @@ static void time_out(struct team *team)
 		uint64_t began = test_now_ms();
 
 		begin_waiting(&all, waiter);
-		require_released(&all, waiter, -ETIMEDOUT, "SHUNT_CHANNEL_TIMEOUT");
+		require_released(&all, waiter, -ETIME, "SHUNT_CHANNEL_TIMEOUT");
 		require(test_now_ms() - began >= DEADLINE_MS - 20);
-		require_error(shunt_hub_status(team->hub, SHUNT_ANY_RANK), -ETIMEDOUT, "rank 1");
+		require_error(shunt_hub_status(team->hub, SHUNT_ANY_RANK), -ETIME, "rank 1");
 	}
 	/* The other rank hears why. */
 	while (team->rank && !shunt_hub_status(team->hub, 0))

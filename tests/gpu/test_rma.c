@@ -73,7 +73,7 @@ static int flush(struct end *end)
 {
 	struct shunt_request *request;
 
-	return shunt_flush(end->worker, end->peer, &request) ?: request_finish(request, NULL);
+	return shunt_rma_flush(end->worker, end->peer, &request) ?: request_finish(request, NULL);
 }
 
 static uint64_t read_word(const struct buffer *buffer, size_t offset)
@@ -203,12 +203,12 @@ static void atomics_change_a_word_on_the_gpu(int rank, int socket)
 
 	if (!rank) {
 		require(!shunt_put(side.remote, WORD, &zero, WORD, NULL, NULL) &&
-			!shunt_fence(end.peer));
+			!shunt_rma_fence(end.peer));
 		for (int i = 0; i < 100; i++)
 			require(!shunt_atomic(side.remote, WORD, SHUNT_ATOMIC_ADD, 1, 0, NULL,
 					      NULL));
 		for (size_t i = 0; i < ARRAY_SIZE(steps); i++)
-			require(!shunt_fence(end.peer) &&
+			require(!shunt_rma_fence(end.peer) &&
 				!shunt_atomic(side.remote, WORD, i, steps[i][0], steps[i][1],
 					      &olds[i], NULL));
 		require(!shunt_atomic(side.remote, WORD, SHUNT_ATOMIC_COMPARE_SWAP, 1, 2, NULL,

@@ -110,7 +110,7 @@ static void enqueue_behind_a_wait(struct team *team)
 		must(shunt_enqueue_send(&team->queue, team_channel(team, 1, 3, 0), buffer.at,
 					buffer.length, &send));
 		must(shunt_enqueue_wait(&team->queue, &send, 1));
-		shunt_transfer_free(send);
+		shunt_transfer_destroy(send);
 		team_meet(team);
 	}
 	team_sync(team);
@@ -154,9 +154,9 @@ static void close_a_cycle(struct team *team)
 	team_sync(team);
 	result = shunt_transfer_result(ring.transfers[RING_RECEIVE], NULL);
 	/* The rank whose deadline comes second may hear of the first's instead. */
-	require(result == -ETIMEDOUT || result == -ECONNABORTED);
+	require(result == -ETIME || result == -ECONNABORTED);
 	require(strstr(shunt_last_error(), "the GPU waited 500 ms"));
-	require(result != -ETIMEDOUT || strstr(shunt_last_error(), "CUDA_MODULE_LOADING=EAGER"));
+	require(result != -ETIME || strstr(shunt_last_error(), "CUDA_MODULE_LOADING=EAGER"));
 	team->farewell = 1;
 }
 

@@ -84,7 +84,7 @@ static void send_before_receiving(struct end *end, struct buffer *buffer)
 	for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
 		transfer_prepare(end, buffer, i * slot, slot >> i % 12, i);
 	while (end->rank && !shunt_tag_probe(end->worker, end->peer, ARRAY_SIZE(requests) - 1,
-					     SHUNT_TAG_EXACT, &status))
+					     SHUNT_MASK_EXACT, &status))
 		test_sleep_us(50);
 	/* The receives are posted last to first. */
 	for (size_t n = 0; n < ARRAY_SIZE(requests); n++) {
@@ -136,7 +136,7 @@ static void exchange(struct end *end, struct buffer *buffer)
 	buffer_fill(buffer, 0, half, end->rank);
 	require(!shunt_tag_send(end->peer, buffer->at, half, 1, NULL, &send));
 	require(!shunt_tag_recv(end->worker, SHUNT_ANY_PEER, buffer->at + half, half, 0,
-				SHUNT_TAG_ANY, NULL, &receive));
+				SHUNT_MASK_ANY, NULL, &receive));
 	require(!request_finish(send, NULL) && !request_finish(receive, NULL));
 	require(buffer_holds(buffer, half, half, !end->rank));
 }
@@ -190,7 +190,7 @@ static void bad_buffers_are_refused_when_posted(int rank, int socket)
 {
 	struct end end = end_join_on_gpu(rank, socket, rank ? SHUNT_CONTEXT_NO_GPU : 0);
 	struct buffer buffer = buffer_create(NULL, BUFFER_CUDA_MALLOC, 8);
-	struct shunt_alloc_attr device = { .kind = SHUNT_MEMORY_DEVICE };
+	struct shunt_alloc_attr device = { .memory = SHUNT_MEMORY_DEVICE };
 	const char *words = rank ? "SHUNT_GPU" : "ends after 8 bytes";
 	const int error = rank ? -ENOTSUP : -EFAULT;
 	const size_t length = rank ? 8 : 9;

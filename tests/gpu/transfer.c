@@ -52,7 +52,7 @@ struct shunt_worker_stats stats_of(struct end *end)
 {
 	struct shunt_worker_stats stats = { .size = sizeof(stats) };
 
-	require(!shunt_worker_stats(end->worker, &stats));
+	require(!shunt_worker_query(end->worker, &stats));
 	return stats;
 }
 

@@ -42,7 +42,7 @@ void endpoint_connect(struct endpoint *end, int socket)
 {
 	struct shunt_qp_address address;
 
-	require(!shunt_qp_address(end->qp, &address));
+	require(!shunt_qp_get_address(end->qp, &address));
 	require(tell(socket, &address, sizeof(address)) && hear(socket, &address, sizeof(address)));
 	require(!shunt_qp_connect(end->qp, &address));
 	require(eventually(!shunt_qp_status(end->qp)) && meet(socket));

@@ -67,7 +67,7 @@ static struct shunt_worker_stats stats_after_progress(struct sibling *self)
 	struct shunt_worker_stats stats = { .size = sizeof(stats) };
 
 	shunt_progress(self->worker);
-	require(!shunt_worker_stats(self->worker, &stats));
+	require(!shunt_worker_query(self->worker, &stats));
 	return stats;
 }
 
@@ -95,10 +95,11 @@ static void receive_from_stalled(int socket, void *arg)
 	struct shunt_status status;
 
 	connect_siblings(self);
-	require(eventually(shunt_tag_probe(self->worker, self->peer, 1, SHUNT_TAG_EXACT, &status)));
+	require(eventually(
+		shunt_tag_probe(self->worker, self->peer, 1, SHUNT_MASK_EXACT, &status)));
 	require(tell(self->link, "", 1) && meet(self->link));
 	see_the_siblings_send(self);
-	require(!shunt_tag_recv(self->worker, self->peer, buffer, self->length, 1, SHUNT_TAG_EXACT,
+	require(!shunt_tag_recv(self->worker, self->peer, buffer, self->length, 1, SHUNT_MASK_EXACT,
 				NULL, &request));
 	if (self->may_read)
 		require(!shunt_wait(&request, TEST_TIMEOUT_MS, NULL));

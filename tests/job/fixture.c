@@ -146,7 +146,7 @@ void pass_token(struct rank *self, struct shunt_job *job, uint64_t job_token)
 	require(!shunt_job_peer(job, (self->rank + 1) % self->size, &peer));
 	require(!shunt_tag_send(peer, &out, sizeof(out), job_token, NULL, &sending));
 	require(!shunt_tag_recv(self->worker, SHUNT_ANY_PEER, &in, sizeof(in), job_token,
-				SHUNT_TAG_EXACT, NULL, &receiving));
+				SHUNT_MASK_EXACT, NULL, &receiving));
 	require(!shunt_wait(&receiving, TEST_TIMEOUT_MS, &status));
 	require(!shunt_wait(&sending, TEST_TIMEOUT_MS, NULL));
 	require(in == job_token + previous);

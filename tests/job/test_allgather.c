@@ -9,7 +9,7 @@ static uint32_t nr_peers(struct rank *self)
 {
 	struct shunt_worker_stats stats = {};
 
-	require(!shunt_worker_stats(self->worker, &stats));
+	require(!shunt_worker_query(self->worker, &stats));
 	return stats.peers;
 }
 
@@ -47,7 +47,7 @@ static void be_slow_or_idle(struct rank *self)
 
 	if (self->rank != self->size - 1) {
 		/* A job's own messages must not match this. */
-		require(!shunt_tag_recv(self->worker, SHUNT_ANY_PEER, &byte, 1, 0, SHUNT_TAG_ANY,
+		require(!shunt_tag_recv(self->worker, SHUNT_ANY_PEER, &byte, 1, 0, SHUNT_MASK_ANY,
 					NULL, &request));
 		require(!shunt_job_leave(job, TEST_TIMEOUT_MS));
 		require(!shunt_wait(&request, TEST_TIMEOUT_MS, NULL) && byte == 'x');
@@ -146,7 +146,7 @@ static void be_on_shared_worker(struct rank *self)
 
 	require(!shunt_worker_create(self->context, &attr, &self->worker));
 	seen.job = gathered_join(self);
-	require(!shunt_am_register(self->worker, 0, use_job, &seen));
+	require(!shunt_am_set_handler(self->worker, 0, use_job, &seen));
 	pass_token(self, seen.job, 1000);
 	if (self->rank) {
 		test_sleep_us(20000);

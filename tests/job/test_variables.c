@@ -355,7 +355,7 @@ static void be_in_ring_and_count_strays(struct rank *self)
 	struct shunt_worker_stats stats = {};
 
 	be_in_ring(self);
-	require(!shunt_worker_stats(self->worker, &stats));
+	require(!shunt_worker_query(self->worker, &stats));
 	require(stats.rejected_connections == NR_SILENT_STRAYS + 4);
 }
 

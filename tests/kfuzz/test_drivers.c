@@ -46,7 +46,7 @@ static struct client client_open(const char *plugin)
 
 	require(!shunt_mr_register(client.end.pd, client.end.buffer + PAGE, PAGE, ALL_ACCESS,
 				   &client.remote));
-	require(!shunt_qp_address(client.end.qp, &address));
+	require(!shunt_qp_get_address(client.end.qp, &address));
 	require(!shunt_qp_connect(client.end.qp, &address));
 	require(eventually(!shunt_qp_status(client.end.qp)));
 	pattern_fill(client.end.buffer + PAGE, PAGE, 0);

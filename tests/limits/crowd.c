@@ -26,7 +26,7 @@ struct echoer {
 static void post(struct echoer *echoer)
 {
 	require(!shunt_tag_recv(echoer->worker, SHUNT_ANY_PEER, &echoer->word, sizeof(uint64_t), 0,
-				SHUNT_TAG_ANY, NULL, &echoer->receiving));
+				SHUNT_MASK_ANY, NULL, &echoer->receiving));
 }
 
 static void serve(struct echoer *echoer)
@@ -121,7 +121,7 @@ void call_the_roll(struct shunt_worker *worker, struct shunt_peer **peers, size_
 		if (!peers[i])
 			continue;
 		words[i] = ~i;
-		require(!shunt_tag_recv(worker, peers[i], &words[i], sizeof(i), 0, SHUNT_TAG_EXACT,
+		require(!shunt_tag_recv(worker, peers[i], &words[i], sizeof(i), 0, SHUNT_MASK_EXACT,
 					NULL, &receives[i]));
 		require(!shunt_tag_send(peers[i], &i, sizeof(i), 0, NULL, &sending));
 		require(!complete(&sending, NULL));

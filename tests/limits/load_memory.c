@@ -21,7 +21,7 @@ static void transfer(struct loner *loner, slice from, slice to, uint64_t word)
 	struct shunt_status status;
 
 	from[0] = word;
-	require(!shunt_tag_recv(loner->worker, loner->self, to, sizeof(slice), 1, SHUNT_TAG_EXACT,
+	require(!shunt_tag_recv(loner->worker, loner->self, to, sizeof(slice), 1, SHUNT_MASK_EXACT,
 				NULL, &receiving));
 	require(!shunt_tag_send(loner->self, from, sizeof(slice), 1, &attr, &sending));
 	require(!complete(&receiving, &status) && !complete(&sending, NULL));

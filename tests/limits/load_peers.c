@@ -29,7 +29,7 @@ static void pass_word(struct shunt_peer *to, struct shunt_worker *receiver, uint
 	struct shunt_request *sending, *receiving;
 	uint64_t got = 0;
 
-	require(!shunt_tag_recv(receiver, SHUNT_ANY_PEER, &got, sizeof(got), 1, SHUNT_TAG_EXACT,
+	require(!shunt_tag_recv(receiver, SHUNT_ANY_PEER, &got, sizeof(got), 1, SHUNT_MASK_EXACT,
 				NULL, &receiving));
 	require(!shunt_tag_send(to, &word, sizeof(word), 1, NULL, &sending));
 	require(!complete(&sending, NULL) && !complete(&receiving, NULL) && got == word);
@@ -80,7 +80,7 @@ static void close_with_receives(struct loner *hub, struct shunt_peer **peers, si
 
 	for (size_t i = 0; i < nr_receives; i++)
 		require(!shunt_tag_recv(hub->worker, peers[i % count], NULL, 0, i,
-					i / count % 2 ? SHUNT_TAG_EXACT : UINT32_MAX, NULL,
+					i / count % 2 ? SHUNT_MASK_EXACT : UINT32_MAX, NULL,
 					&receives[i]));
 	meter->begin();
 	for (size_t i = 0; i < count; i++)

@@ -13,9 +13,9 @@ static const struct kind {
 	bool names_source;
 	uint64_t mask;
 } kinds[] = {
-	{ "exact", true, SHUNT_TAG_EXACT },
-	{ "any source", false, SHUNT_TAG_EXACT },
-	{ "masked", true, SHUNT_TAG_EXACT << IGNORED_BITS },
+	{ "exact", true, SHUNT_MASK_EXACT },
+	{ "any source", false, SHUNT_MASK_EXACT },
+	{ "masked", true, SHUNT_MASK_EXACT << IGNORED_BITS },
 };
 
 struct run {
@@ -75,7 +75,7 @@ static uint64_t count_unexpected(struct run *run)
 {
 	struct shunt_worker_stats stats = { .size = sizeof(stats) };
 
-	require(!shunt_worker_stats(run->loner.worker, &stats));
+	require(!shunt_worker_query(run->loner.worker, &stats));
 	return stats.unexpected_messages;
 }
 

@@ -112,7 +112,7 @@ static void messages_that_peers_leave_behind(void)
 
 	for (uint64_t i = 0; i < sent; i++) {
 		require(!shunt_tag_recv(pair.b.worker, SHUNT_ANY_PEER, &word, sizeof(word), 1,
-					SHUNT_TAG_EXACT, NULL, &request));
+					SHUNT_MASK_EXACT, NULL, &request));
 		require(!finish(request) && word == i);
 	}
 	require(!visit(&pair));

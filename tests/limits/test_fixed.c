@@ -111,9 +111,9 @@ static void active_messages_headers_handlers_and_copies(void)
 	int result;
 
 	pair_open(&pair, &least_room);
-	require_refusal(shunt_am_register(pair.b.worker, last + 1, count_message, &handled),
+	require_refusal(shunt_am_set_handler(pair.b.worker, last + 1, count_message, &handled),
 			-EINVAL, "256", "255");
-	require(!shunt_am_register(pair.b.worker, last, count_message, &handled));
+	require(!shunt_am_set_handler(pair.b.worker, last, count_message, &handled));
 	require_refusal(shunt_am_send(pair.a.peer, last + 1, NULL, 0, NULL, 0, NULL, NULL), -EINVAL,
 			"256", "255");
 	require_refusal(
@@ -160,9 +160,7 @@ static void windows_of_a_worker(void)
 
 static void blocks_and_dimensions_of_a_layout(void)
 {
-	struct shunt_dimension grid[] = {
-		{ 65535, 1 }, { 65537, 1 }, { 1, 1 }, { 1, 1 }, { 1, 1 }
-	};
+	struct shunt_stride grid[] = { { 65535, 1 }, { 65537, 1 }, { 1, 1 }, { 1, 1 }, { 1, 1 } };
 	const struct shunt_block block = {};
 	struct shunt_layout *layout;
 

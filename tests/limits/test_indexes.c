@@ -133,7 +133,7 @@ static void run_phase(struct model *model, size_t length, unsigned int nr_masks)
 
 static void long_queues_with_many_masks_match_as_a_simple_model_does(void **state)
 {
-	static struct model model = { .masks = { SHUNT_TAG_EXACT } };
+	static struct model model = { .masks = { SHUNT_MASK_EXACT } };
 
 	pair_open(&model.pair, NULL);
 	model.self = end_dial(&model.pair.a, &model.pair.a.address);

@@ -53,7 +53,7 @@ static int pass_memory(struct journey *journey)
 			       &sending);
 	error = error ?:
 			shunt_tag_recv(pair->b.worker, pair->b.peer, journey->memory[1],
-				       4 * EAGER_BYTES, 1, SHUNT_TAG_EXACT, NULL, &receiving);
+				       4 * EAGER_BYTES, 1, SHUNT_MASK_EXACT, NULL, &receiving);
 	error = error ?: pair_wait(pair, &receiving, NULL) ?: pair_wait(pair, &sending, NULL);
 	require(error || pattern_matches(journey->memory[1], 4 * EAGER_BYTES, 1));
 	return error;
@@ -230,7 +230,7 @@ static void requests_take_all_of_the_cap_and_are_all_matched(void)
 	require_traffic(&pair);
 	cap_memory(TIGHT_BYTES + TIGHT_BYTES / 2);
 	while (!(result = shunt_tag_recv(pair.b.worker, pair.b.peer, &words[count], sizeof(count),
-					 count, SHUNT_TAG_EXACT, NULL, &receives[count])))
+					 count, SHUNT_MASK_EXACT, NULL, &receives[count])))
 		require(++count < MOST_OBJECTS);
 	require_refusal(result, -ENOMEM, "pending requests", "raise `ulimit -v`");
 	require(count > TIGHT_BYTES / 400);
@@ -288,7 +288,7 @@ static void puts_to_a_stalled_peer_fill_memory_and_all_land(void)
 	require_refusal(result, -ENOMEM, "pending", "raise `ulimit -v`");
 	/* The target shares this process's cap. */
 	cap_memory(TEST_MIB);
-	require(!shunt_flush(pair.a.worker, pair.a.peer, &flush) &&
+	require(!shunt_rma_flush(pair.a.worker, pair.a.peer, &flush) &&
 		!pair_wait(&pair, &flush, NULL));
 	require(pattern_matches(to, count * sizeof(*to), 1) && !to[count]);
 	pair_close(&pair);

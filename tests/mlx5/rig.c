@@ -95,7 +95,7 @@ struct shunt_qp *ours_add_qp(struct ours *ours, const struct shape *shape, struc
 
 	require(!shunt_qp_create(ours->pd, &attr, &qp));
 	*rings = latest;
-	require(!shunt_qp_address(qp, &address) && !shunt_qp_connect(qp, &address));
+	require(!shunt_qp_get_address(qp, &address) && !shunt_qp_connect(qp, &address));
 	return qp;
 }
 

@@ -57,7 +57,7 @@ static void expect_driver(const char *plugins, const char *expected)
 		if (strcmp(info->name, CONNECTX_DEVICE) != 0)
 			continue;
 		assert_string_equal(info->plugin, expected);
-		assert_string_equal(info->protocol, "ibverbs");
+		assert_string_equal(info->wire, "ibverbs");
 		found++;
 	}
 	assert_int_equal(found, 1);
@@ -100,7 +100,7 @@ static void send_to_itself(struct shunt_pd *pd, struct shunt_qp_attr *attr)
 	assert_ok(shunt_mr_register(pd, buffer, sizeof(buffer), SHUNT_ACCESS_LOCAL_WRITE, &mr));
 	from.lkey = to.lkey = shunt_mr_lkey(mr);
 	assert_ok(shunt_qp_create(pd, attr, &qp));
-	assert_ok(shunt_qp_address(qp, &address) ?: shunt_qp_connect(qp, &address));
+	assert_ok(shunt_qp_get_address(qp, &address) ?: shunt_qp_connect(qp, &address));
 	assert_ok(attr->srq ? shunt_post_srq_recv(attr->srq, &recv, NULL) :
 			      shunt_post_recv(qp, &recv, NULL));
 	assert_ok(shunt_post_send(qp, &send, NULL));

@@ -25,9 +25,9 @@ static struct step *send_on(struct end *end, uint64_t length)
 static void widen(struct step *step, uint64_t tag)
 {
 	const uint64_t bits = random_below(UINT64_MAX);
-	const uint64_t masks[] = { SHUNT_TAG_ANY, bits, bits & TAG_BITS, bits | ~TAG_BITS };
+	const uint64_t masks[] = { SHUNT_MASK_ANY, bits, bits & TAG_BITS, bits | ~TAG_BITS };
 
-	step->mask = one_in(2) ? SHUNT_TAG_EXACT : masks[random_below(count_of(masks))];
+	step->mask = one_in(2) ? SHUNT_MASK_EXACT : masks[random_below(count_of(masks))];
 	step->tag = tag ^ (random_below(UINT64_MAX) & ~step->mask);
 	step->end = one_in(3) ? NULL : step->end;
 }
@@ -103,7 +103,7 @@ void move_crowd(struct end *end)
 	for (int i = 0; i < CROWD_RECEIVES; i++)
 		take((struct step){ STEP_RECV, end->process, one_in(4) ? NULL : end,
 				    random_below(UINT64_MAX) & TAG_BITS,
-				    one_in(3) ? SHUNT_TAG_EXACT :
+				    one_in(3) ? SHUNT_MASK_EXACT :
 						random_below(UINT64_MAX) | ODD_TAG,
 				    .length = 64, .bytes = reserve_copy(64) });
 	take((struct step){ STEP_SEND, end->other->process, end->other, ODD_TAG,

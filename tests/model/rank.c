@@ -189,7 +189,7 @@ static int post(const struct step *step, uint8_t *bytes, struct shunt_request **
 		return shunt_tag_recv(worker, peer, bytes, step->length, step->tag, step->mask,
 				      attr, request);
 	if (step->kind == STEP_FLUSH)
-		return shunt_flush(worker, peer, request);
+		return shunt_rma_flush(worker, peer, request);
 	require(step->end);
 	if (step->kind == STEP_SEND)
 		return shunt_tag_send(peer, bytes, step->length, step->tag, attr, request);
@@ -342,7 +342,7 @@ static void sweep(const struct step *step)
 		free(own->bytes);
 		own->bytes = NULL;
 	}
-	require(!shunt_worker_stats(worker, &stats));
+	require(!shunt_worker_query(worker, &stats));
 	insist(!stats.unexpected_messages && !stats.unexpected_bytes, step,
 	       "unexpected messages are left, though all have been received");
 }
@@ -365,7 +365,7 @@ static int carry_out(struct step *step)
 		return shunt_tag_probe(worker, end ? end->peer : SHUNT_ANY_PEER, step->tag,
 				       step->mask, &step->status);
 	case STEP_FENCE:
-		return shunt_fence(end->peer);
+		return shunt_rma_fence(end->peer);
 	case STEP_LOAD:
 		memcpy(step->bytes, bytes_of(step->window) + step->offset, step->length);
 		return 0;

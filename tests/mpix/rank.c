@@ -169,7 +169,7 @@ static void the_path_is_the_expected_one(void)
 	require(!shunt_channel_open(mpiacx_hub(), next, 0, NULL, &channel));
 	require(!shunt_channel_query(channel, &info));
 	describe("%s", info.why);
-	require((info.path == SHUNT_PATH_MAPPED) == !strcmp(step_name, "mapped"));
+	require((info.path == SHUNT_CHANNEL_PATH_MAPPED) == !strcmp(step_name, "mapped"));
 	shunt_channel_close(channel);
 }
 

@@ -90,7 +90,7 @@ static unsigned int cables_in(struct end *end, enum shunt_rail_state state)
 {
 	struct shunt_path path = path_of(end);
 
-	return cables_of(path.listed, path.nr_listed, state);
+	return cables_of(path.rails, path.nr_rails, state);
 }
 
 static bool has_settled(struct end *end, unsigned int expected)
@@ -160,7 +160,7 @@ static void run_hub(struct seat seat, const struct shunt_context_attr *context_a
 	struct shunt_job_attr job = { sizeof(job), .allgather = gather, .allgather_arg = &seat,
 				      .rank = seat.rank, .ranks = 2 };
 	struct shunt_hub_attr attr = { sizeof(attr), SHUNT_HUB_GPU, &job, .gpu = 1,
-				       .path = SHUNT_PATH_PROXY };
+				       .path = SHUNT_CHANNEL_PATH_PROXY };
 	uint64_t deadline = test_now_ms() + TEST_TIMEOUT_MS;
 	struct shunt_context *context;
 	struct shunt_channel *channel;

@@ -209,7 +209,7 @@ static void shows_active_messages(void **state)
 	struct pair *pair = *state;
 
 	count_warnings();
-	assert_ok(shunt_am_register(pair->b.worker, HANDLER, look_and_fetch, &fetching));
+	assert_ok(shunt_am_set_handler(pair->b.worker, HANDLER, look_and_fetch, &fetching));
 	assert_ok(shunt_am_send(pair->a.peer, HANDLER, NULL, 0, out, 24, NULL, NULL));
 	assert_ok(shunt_am_send(pair->a.peer, HANDLER, NULL, 0, out, LONG_BYTES, NULL, &sending));
 	assert_ok(shunt_am_flush(pair->a.peer, &flushing));
@@ -243,7 +243,7 @@ static void counts_one_sided_operations_through_a_mapping(void **state)
 	struct shunt_layout *layout;
 	struct shunt_request *request;
 
-	assert_ok(shunt_layout_create_strided(16, &(struct shunt_dimension){ 3, 64 }, 1, &layout));
+	assert_ok(shunt_layout_create_strided(16, &(struct shunt_stride){ 3, 64 }, 1, &layout));
 	batch.remote.layout = layout;
 	assert_ok(shunt_put_batch(remote, 0, out, 48, &batch, NULL, NULL));
 	assert_ok(shunt_put(remote, 8, out, 24, NULL, NULL));
@@ -251,7 +251,7 @@ static void counts_one_sided_operations_through_a_mapping(void **state)
 	assert_ok(shunt_get(remote, 8, in, 40, NULL, NULL));
 	assert_ok(shunt_put_signal(remote, 8, out, 56, &signal, NULL, NULL));
 	assert_ok(shunt_atomic(remote, 0, SHUNT_ATOMIC_ADD, 1, 0, NULL, NULL));
-	assert_ok(shunt_flush(pair->a.worker, pair->a.peer, &request));
+	assert_ok(shunt_rma_flush(pair->a.worker, pair->a.peer, &request));
 	assert_ok(pair_wait(pair, &request, NULL));
 	look_at(getpid());
 	assert_traffic("put", SHUNT_PROTOCOL_MAPPED, 2, 24 + LONG_BYTES);
@@ -282,9 +282,9 @@ static void shows_one_sided_operations_that_wait(void **state)
 	pthread_t waiter;
 
 	assert_ok(shunt_atomic(remote, 64, SHUNT_ATOMIC_ADD, 1, 0, NULL, &adding));
-	assert_ok(shunt_fence(pair->a.peer));
+	assert_ok(shunt_rma_fence(pair->a.peer));
 	assert_ok(shunt_put(remote, 128, out, 24, NULL, NULL));
-	assert_ok(shunt_flush(pair->a.worker, SHUNT_ANY_PEER, &flushing));
+	assert_ok(shunt_rma_flush(pair->a.worker, SHUNT_ANY_PEER, &flushing));
 	assert_ok(pthread_create(&waiter, NULL, await_request, adding));
 	look_until(getpid(), atomic_is_awaited);
 	assert_int_equal(seen_worker(0).pending, 4);
@@ -316,9 +316,9 @@ static void shows_the_cause_before_what_it_holds_up(void **state)
 	for (int round = 0; round < 4; round++) {
 		for (uint64_t i = 0; i < 20; i++) {
 			assert_ok(shunt_put(remote, i, out, 1, NULL, NULL));
-			assert_ok(shunt_fence(pair->a.peer));
+			assert_ok(shunt_rma_fence(pair->a.peer));
 		}
-		assert_ok(shunt_flush(pair->a.worker, pair->a.peer, &flushing));
+		assert_ok(shunt_rma_flush(pair->a.worker, pair->a.peer, &flushing));
 		look_at(getpid());
 		assert_contains(seen_operation(0).waits_for, "the target to make progress");
 		assert_ok(pair_wait(pair, &flushing, NULL));

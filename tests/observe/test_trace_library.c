@@ -76,7 +76,7 @@ static void shows_active_messages(void **state)
 
 	count_warnings();
 	open_traced(&pair);
-	assert_ok(shunt_am_register(pair.b.worker, 7, fetch, &fetching));
+	assert_ok(shunt_am_set_handler(pair.b.worker, 7, fetch, &fetching));
 	assert_ok(shunt_am_send(pair.a.peer, 7, NULL, 0, out, 24, NULL, NULL));
 	assert_ok(shunt_am_send(pair.a.peer, 8, NULL, 0, out, 24, NULL, NULL));
 	assert_ok(shunt_am_send(pair.a.peer, 7, NULL, 0, out, LONG_BYTES, NULL, &sending));
@@ -103,7 +103,7 @@ static void shows_one_sided_operations(void **state)
 	served = reach(&pair, words, sizeof(words));
 	assert_ok(shunt_put(mapped, 8, out, 24, NULL, NULL));
 	assert_ok(shunt_atomic(served, 16, SHUNT_ATOMIC_ADD, 1, 0, NULL, NULL));
-	assert_ok(shunt_flush(pair.a.worker, pair.a.peer, &flushing));
+	assert_ok(shunt_rma_flush(pair.a.worker, pair.a.peer, &flushing));
 	assert_ok(pair_wait(&pair, &flushing, NULL));
 	assert_result(shunt_signal_wait(pair.b.worker, &words[2], 2, 1), -ETIMEDOUT);
 	assert_ok(shunt_atomic(served, 24, SHUNT_ATOMIC_ADD, 1, 0, NULL, NULL));

@@ -49,11 +49,11 @@ static void every_device_carries_a_share_whatever_the_other_end_has(void **state
 		open_duet(&duet, counts[i][0], counts[i][1]);
 		assert_ok(duet_run(&duet, 4));
 		assert_ok(shunt_path_query(duet.pair.a.peer, buffer, LENGTH, &path));
-		assert_int_equal(path.rails, i ? 3 : 2);
+		assert_int_equal(path.nr_stripes, i ? 3 : 2);
 		assert_int_equal(path.protocol, SHUNT_PROTOCOL_READ);
-		assert_int_equal(path_to(duet.pair.a.peer).rails, 1);
-		for (uint32_t j = 0; j < path.rails; j++)
-			assert_true(path.listed[j].bytes >= 64 * TEST_KIB);
+		assert_int_equal(path_to(duet.pair.a.peer).nr_stripes, 1);
+		for (uint32_t j = 0; j < path.nr_stripes; j++)
+			assert_true(path.rails[j].bytes >= 64 * TEST_KIB);
 		duet_end(&duet);
 	}
 	assert_true(nic->moved_bytes[2] >= 64 * TEST_KIB);

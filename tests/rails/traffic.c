@@ -118,7 +118,7 @@ static int post_messages(struct traffic *traffic)
 	for (int i = 0; i < NR_MESSAGES && !error; i++)
 		error = shunt_tag_recv(traffic->end->worker, traffic->end->peer,
 				       place_of(traffic, i), length_of(traffic, i), 0,
-				       SHUNT_TAG_ANY, NULL, &traffic->receives[i]);
+				       SHUNT_MASK_ANY, NULL, &traffic->receives[i]);
 	for (int i = 0; i < LAST_MESSAGE && !error; i++)
 		error = send_message(traffic, i);
 	return error;
@@ -143,9 +143,9 @@ static int post_one_sided(struct traffic *traffic)
 			shunt_atomic(remote, offsetof(struct words, counter), SHUNT_ATOMIC_ADD, 1,
 				     0, &traffic->old, NULL);
 	error = error ?: shunt_put(remote, offset_of(traffic, FENCED), first, length, NULL, NULL);
-	error = error ?: shunt_fence(traffic->end->peer);
+	error = error ?: shunt_rma_fence(traffic->end->peer);
 	error = error ?: shunt_put(remote, offset_of(traffic, FENCED), second, length, NULL, NULL);
-	return error ?: shunt_flush(traffic->end->worker, traffic->end->peer, &traffic->flush);
+	return error ?: shunt_rma_flush(traffic->end->worker, traffic->end->peer, &traffic->flush);
 }
 
 /* It is cleared when seen, so one that lands again is found. */
@@ -295,7 +295,7 @@ struct shunt_rail rails_on(struct shunt_peer *peer, const char *device)
 	struct shunt_path path = path_to(peer);
 	struct shunt_rail sum = {};
 
-	for (const struct shunt_rail *rail = path.listed; rail < path.listed + path.nr_listed;
+	for (const struct shunt_rail *rail = path.rails; rail < path.rails + path.nr_rails;
 	     rail++) {
 		if (strcmp(rail->device, device) != 0)
 			continue;

@@ -100,14 +100,14 @@ int pair_flush(struct pair *pair, struct shunt_peer *peer)
 {
 	struct shunt_request *request;
 
-	return shunt_flush(pair->a.worker, peer, &request) ?: pair_wait(pair, &request, NULL);
+	return shunt_rma_flush(pair->a.worker, peer, &request) ?: pair_wait(pair, &request, NULL);
 }
 
 int flush_peer(struct end *end)
 {
 	struct shunt_request *request;
 
-	return shunt_flush(end->worker, end->peer, &request) ?: finish(request);
+	return shunt_rma_flush(end->worker, end->peer, &request) ?: finish(request);
 }
 
 void meet_busily(struct end *end, int socket)

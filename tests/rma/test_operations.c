@@ -132,7 +132,7 @@ static void a_fence_orders_operations(void **state)
 
 	pattern_fill(local, length, 1);
 	assert_ok(shunt_put(link.remote, 0, local, length, NULL, NULL));
-	assert_ok(shunt_fence(peer));
+	assert_ok(shunt_rma_fence(peer));
 	assert_ok(shunt_get(link.remote, last, &seen, WORD, NULL, NULL));
 	assert_ok(shunt_atomic(flag.remote, 0, SHUNT_ATOMIC_SWAP, 1, 0, NULL, NULL));
 	while (*target_word(&flag.target, 0) != 1)
@@ -144,7 +144,7 @@ static void a_fence_orders_operations(void **state)
 
 	memset(local, 0, length);
 	assert_ok(shunt_get(link.remote, 0, local, length, NULL, NULL));
-	assert_ok(shunt_fence(peer));
+	assert_ok(shunt_rma_fence(peer));
 	assert_ok(pair_put(&link, last, &one, WORD));
 	assert_true(pattern_matches(local, length, 1));
 	assert_memory_equal(link.target.bytes + last, &one, WORD);
@@ -285,7 +285,7 @@ static void the_query_tells_the_path(void **state)
 	} else if (!device_has_cap(SHUNT_CAP_NEEDS_TARGET_PROGRESS)) {
 		protocol = SHUNT_PROTOCOL_DIRECT;
 		needs = device_has_rdma() ? SHUNT_REMOTE_ATOMICS_NEED_PROGRESS : 0;
-		if (path_to(link.pair->a.peer).nr_listed > 1)
+		if (path_to(link.pair->a.peer).nr_rails > 1)
 			needs |= SHUNT_REMOTE_PUTS_NEED_PROGRESS;
 	} else if (device_has_cap(SHUNT_CAP_PLAIN_READ)) {
 		needs &= ~SHUNT_REMOTE_GETS_NEED_PROGRESS;
@@ -338,7 +338,7 @@ static void a_handler_may_put_but_not_wait(void **state)
 	struct link_up link = link_up(*state, 8, test_is_shared(), 0);
 	struct shunt_request *request;
 
-	assert_ok(shunt_am_register(link.pair->a.worker, 0, put_from_handler, &link));
+	assert_ok(shunt_am_set_handler(link.pair->a.worker, 0, put_from_handler, &link));
 	assert_ok(shunt_am_send(link.pair->b.peer, 0, NULL, 0, NULL, 0, NULL, NULL));
 	assert_ok(shunt_am_flush(link.pair->b.peer, &request));
 	assert_ok(pair_wait(link.pair, &request, NULL));

@@ -81,7 +81,7 @@ static void count_together(struct rank *rank)
 	require(!shunt_atomic(remote, TICKET_SUM * WORD, SHUNT_ATOMIC_ADD, tickets, 0, NULL, NULL));
 	require(!shunt_atomic(remote, TOGGLED * WORD, SHUNT_ATOMIC_XOR, count << 4 * rank->number,
 			      0, NULL, NULL));
-	require(!shunt_fence(end->peer));
+	require(!shunt_rma_fence(end->peer));
 	require(!shunt_put_signal(remote, 0, NULL, 0, &finished, NULL, NULL) && !flush_peer(end));
 	if (rank->number)
 		return;
@@ -247,7 +247,7 @@ static void complete_as_told(struct sleeping *target, uint32_t need)
 {
 	struct shunt_request *flush;
 
-	assert_ok(shunt_flush(target->end.worker, target->end.peer, &flush));
+	assert_ok(shunt_rma_flush(target->end.worker, target->end.peer, &flush));
 	if (!(target->needs & need)) {
 		assert_ok(finish(flush));
 		return;
@@ -347,7 +347,7 @@ static void cancel_with_stopped_target(void)
 	/* What has been sent may still land, so the put waits. What has not, never does. */
 	assert_ok(shunt_put(target.remote, 0, source, WORD, NULL, &put));
 	assert_ok(shunt_get(target.remote, 0, source + WORD, 1, NULL, NULL));
-	assert_ok(shunt_fence(target.end.peer));
+	assert_ok(shunt_rma_fence(target.end.peer));
 	assert_ok(shunt_put(target.remote, WORD, source, WORD, NULL, &queued));
 	if (puts_wait) {
 		assert_ok(shunt_cancel(put));

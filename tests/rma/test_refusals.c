@@ -265,9 +265,9 @@ static void bad_arguments_are_named(void **state)
 	assert_result(pair_put(&link, 0, NULL, 8), -EINVAL);
 	assert_result(pair_get(&link, 0, local, -1), -EINVAL);
 	assert_result(shunt_put(NULL, 0, local, 8, NULL, NULL), -EINVAL);
-	assert_result(shunt_flush(worker, link.pair->b.peer, &request), -EINVAL);
-	assert_result(shunt_flush(worker, NULL, NULL), -EINVAL);
-	assert_result(shunt_fence(NULL), -EINVAL);
+	assert_result(shunt_rma_flush(worker, link.pair->b.peer, &request), -EINVAL);
+	assert_result(shunt_rma_flush(worker, NULL, NULL), -EINVAL);
+	assert_result(shunt_rma_fence(NULL), -EINVAL);
 	assert_result(shunt_signal_wait(worker, NULL, 1, 0), -EINVAL);
 	assert_result(shunt_signal_wait(worker, words, 7, 1), -ETIMEDOUT);
 	assert_error_names("is 0, not yet 7");

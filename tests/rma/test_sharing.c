@@ -26,7 +26,7 @@ static void *use_lane(void *arg)
 		pattern_fill(out, LANE_BYTES, i * THREADS + lane->number);
 		require(!shunt_put_signal(lane->remote, offset, out, LANE_BYTES, &count, NULL,
 					  NULL));
-		require(!shunt_fence(lane->end->peer));
+		require(!shunt_rma_fence(lane->end->peer));
 		require(!shunt_get(lane->remote, offset, back, LANE_BYTES, NULL, NULL));
 		require(!flush_peer(lane->end) && !memcmp(out, back, LANE_BYTES));
 	}
@@ -85,9 +85,9 @@ static void a_silent_peer_holds_up_only_the_flush_of_all(void **state)
 	silent = end_dial(&pair->a, &third.address);
 	assert_ok(shunt_remote_open(silent, &target.key, sizeof(target.key), &remote));
 	assert_ok(shunt_put(remote, 0, "waiting", WORD, NULL, NULL));
-	assert_ok(shunt_fence(silent));
+	assert_ok(shunt_rma_fence(silent));
 	assert_ok(shunt_put(link.remote, 0, "passing", WORD, NULL, NULL));
-	assert_ok(shunt_flush(pair->a.worker, SHUNT_ANY_PEER, &all));
+	assert_ok(shunt_rma_flush(pair->a.worker, SHUNT_ANY_PEER, &all));
 	assert_ok(pair_flush(pair, pair->a.peer));
 	assert_string_equal(link.target.bytes, "passing");
 	assert_result(shunt_wait(&all, 1, NULL), -ETIMEDOUT);

@@ -26,7 +26,8 @@ static struct shunt_ib_address await_address(struct end *end, const char *wanted
 		assert_true(test_now_ms() < deadline);
 		if (shunt_qp_create(end->pd, &attr, &qp))
 			continue;
-		assert_ok(shunt_qp_address(qp, &address) ?: shunt_ib_address_read(&address, &ib));
+		assert_ok(shunt_qp_get_address(qp, &address) ?:
+							       shunt_ib_address_read(&address, &ib));
 		assert_ok(shunt_qp_destroy(qp));
 		if (!strcmp(inet_ntop(AF_INET6, ib.gid, found, sizeof(found)), wanted))
 			return ib;

@@ -84,7 +84,7 @@ struct shunt_request *start_recv(void *buffer, size_t length, uint64_t tag)
 {
 	struct shunt_request *request;
 
-	twice(shunt_tag_recv(end.worker, end.peer, buffer, length, tag, SHUNT_TAG_EXACT, NULL,
+	twice(shunt_tag_recv(end.worker, end.peer, buffer, length, tag, SHUNT_MASK_EXACT, NULL,
 			     &request));
 	return request;
 }

@@ -53,7 +53,7 @@ static void take_gpu(void)
 
 static struct buffer *new_buffer(enum buffer_kind kind, size_t length)
 {
-	struct shunt_alloc_attr attr = { .size = sizeof(attr), .kind = SHUNT_MEMORY_DEVICE };
+	struct shunt_alloc_attr attr = { .size = sizeof(attr), .memory = SHUNT_MEMORY_DEVICE };
 	struct buffer buffer = { .kind = kind, .length = length };
 
 	if (kind == BUFFER_SHUNT_DEVICE) {
@@ -131,7 +131,7 @@ static void use_gpu_window(enum buffer_kind kind, const struct shunt_layout *lay
 
 static void gpu_windows(void)
 {
-	struct shunt_dimension row = { 8, KIB };
+	struct shunt_stride row = { 8, KIB };
 	struct shunt_layout *layout;
 
 	take_gpu();
@@ -186,8 +186,8 @@ static void trade_on_channel(enum place place, const struct buffer *out, const s
 	parts.partitions = place == IN_PARTITIONS ? PARTITIONS : 0;
 	buffer_fill(out, 0, out->length, 2 * place + rank);
 	twice(shunt_channel_open(hub, !rank, place, &attr, &channel));
-	twice(shunt_send_init(channel, out->at, out->length, &parts, &pair[0]));
-	twice(shunt_recv_init(channel, in->at, in->length, &parts, &pair[1]));
+	twice(shunt_send_create(channel, out->at, out->length, &parts, &pair[0]));
+	twice(shunt_recv_create(channel, in->at, in->length, &parts, &pair[1]));
 	shunt_cuda_on_stream(&queue, stream);
 	if (place == ON_STREAM) {
 		twice(shunt_enqueue_run(&queue, pair, 2));
@@ -202,7 +202,7 @@ static void trade_on_channel(enum place place, const struct buffer *out, const s
 	require(!cu.cuStreamSynchronize(stream));
 	for (int i = 0; i < 2; i++) {
 		once(shunt_transfer_result(pair[i], NULL));
-		shunt_transfer_free(pair[i]);
+		shunt_transfer_destroy(pair[i]);
 	}
 	require(buffer_holds(in, 0, in->length, 2 * place + !rank));
 	shunt_channel_close(channel);

@@ -103,6 +103,6 @@ int main(int argc, char **argv)
 		PAIR_ON("tcp", ports1, EFFORT_NONE),
 	};
 
-	library_hook("lib/libshunt-ports1.so.0");
+	library_hook("lib/libshunt-ports1.so.1");
 	return scenarios_run(scenarios, ARRAY_SIZE(scenarios), argc, argv);
 }

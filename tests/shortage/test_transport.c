@@ -159,7 +159,7 @@ static void active_messages(void)
 	inbox = (struct inbox){ .buffer = end_buffer(LONG_BYTES, false) };
 	payload = end_buffer(LONG_BYTES, false);
 	pattern_fill(payload, LONG_BYTES, 1);
-	twice(shunt_am_register(end.worker, 7, on_message, NULL));
+	twice(shunt_am_set_handler(end.worker, 7, on_message, NULL));
 	end_meet();
 	/* With no request, those that cannot go at once are copied. */
 	for (; number < MANY; number++)
@@ -197,9 +197,9 @@ static void use_window(bool shared)
 	require(pattern_matches(local, LONG_BYTES, rank));
 	for (int i = 0; i < MANY; i++)
 		twice(shunt_atomic(remote, 0, SHUNT_ATOMIC_ADD, 1, 0, NULL, NULL));
-	twice(shunt_fence(end.peer));
+	twice(shunt_rma_fence(end.peer));
 	twice(shunt_atomic(remote, 0, SHUNT_ATOMIC_ADD, 1, 0, &old, NULL));
-	twice(shunt_flush(end.worker, SHUNT_ANY_PEER, &request));
+	twice(shunt_rma_flush(end.worker, SHUNT_ANY_PEER, &request));
 	finish(request);
 	require(old == MANY);
 	end_meet();
@@ -255,7 +255,7 @@ static void use_batches(const struct shunt_layout *gaps, const struct shunt_layo
 
 static void batches(void)
 {
-	struct shunt_dimension every_other = { BLOCKS, 2 * BLOCK_BYTES };
+	struct shunt_stride every_other = { BLOCKS, 2 * BLOCK_BYTES };
 	struct shunt_block blocks[BLOCKS];
 	struct shunt_layout *gaps, *list;
 

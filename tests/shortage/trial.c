@@ -225,7 +225,7 @@ static void set_up(void)
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	require(board != MAP_FAILED);
-	library_hook("lib/libshunt.so.0");
+	library_hook("lib/libshunt.so.1");
 	library_hook("lib/shunt/shunt-shm.so");
 	library_hook("lib/shunt/shunt-tcp.so");
 	library_spare("tests/plugins/shunt-fakenic.so");

@@ -45,7 +45,7 @@ static void open_rig(void)
 	for (int i = 0; i < 2; i++) {
 		attr.srq = i ? rig.srq : NULL;
 		twice(shunt_qp_create(rig.pd, &attr, &rig.qps[i]));
-		twice(shunt_qp_address(rig.qps[i], &addresses[i]));
+		twice(shunt_qp_get_address(rig.qps[i], &addresses[i]));
 	}
 	for (int i = 0; i < 2; i++)
 		once(shunt_qp_connect(rig.qps[i], &addresses[!i]));

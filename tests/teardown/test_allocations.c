@@ -180,7 +180,7 @@ static int connect_both(struct verbs *verbs)
 	int error = 0;
 
 	for (int i = 0; i < 2 && !error; i++)
-		error = shunt_qp_address(verbs->qps[!i], &address) ?:
+		error = shunt_qp_get_address(verbs->qps[!i], &address) ?:
 				shunt_qp_connect(verbs->qps[i], &address);
 	/* Linux may take a failed allocation for the lack of a route. */
 	if (error == -EHOSTUNREACH && !strstr(shunt_last_error(), "memory"))

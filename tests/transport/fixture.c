@@ -86,7 +86,7 @@ struct shunt_worker_stats end_stats(struct end *end)
 {
 	struct shunt_worker_stats stats = { .size = sizeof(stats) };
 
-	require(!shunt_worker_stats(end->worker, &stats));
+	require(!shunt_worker_query(end->worker, &stats));
 	return stats;
 }
 
@@ -170,8 +170,8 @@ int count_rails(struct shunt_peer *peer, enum shunt_rail_state state)
 	struct shunt_path path = path_to(peer);
 	int count = 0;
 
-	for (uint64_t i = 0; i < path.nr_listed; i++)
-		count += path.listed[i].state == state;
+	for (uint64_t i = 0; i < path.nr_rails; i++)
+		count += path.rails[i].state == state;
 	return count;
 }
 
@@ -234,7 +234,7 @@ struct shunt_request *start_recv(struct end *end, void *buffer, size_t length, u
 {
 	struct shunt_request *request;
 
-	require(!shunt_tag_recv(end->worker, end->peer, buffer, length, tag, SHUNT_TAG_EXACT, NULL,
+	require(!shunt_tag_recv(end->worker, end->peer, buffer, length, tag, SHUNT_MASK_EXACT, NULL,
 				&request));
 	return request;
 }

@@ -35,11 +35,10 @@ static int flush(struct pair *pair)
 	return pair_wait_on(pair, &request, error);
 }
 
-static void listen_with(struct end *end, unsigned int id, shunt_am_handler *handler,
-			struct inbox *inbox)
+static void listen_with(struct end *end, unsigned int id, shunt_am_fn handler, struct inbox *inbox)
 {
 	inbox->worker = end->worker;
-	require(!shunt_am_register(end->worker, id, handler, inbox));
+	require(!shunt_am_set_handler(end->worker, id, handler, inbox));
 }
 
 static void count(void *arg, const struct shunt_am *message)
@@ -184,7 +183,7 @@ static void unknown_handler_fails_the_sender_alone(void **state)
 	assert_int_equal(inbox.handled, 1);
 	assert_ok(flush(pair));
 
-	assert_ok(shunt_am_register(pair->b.worker, ASK, NULL, NULL));
+	assert_ok(shunt_am_set_handler(pair->b.worker, ASK, NULL, NULL));
 	assert_ok(shunt_am_send(pair->a.peer, ASK, NULL, 0, payload, sizeof(payload), NULL,
 				&request));
 	assert_result(pair_wait(pair, &request, NULL), -ENOENT);
@@ -225,7 +224,7 @@ static void try_everything(void *arg, const struct shunt_am *message)
 	uint64_t handled = ++inbox->handled;
 	static char bytes[400];
 
-	require(!shunt_tag_recv(inbox->worker, message->peer, bytes, 1, 99, SHUNT_TAG_EXACT, NULL,
+	require(!shunt_tag_recv(inbox->worker, message->peer, bytes, 1, 99, SHUNT_MASK_EXACT, NULL,
 				&request));
 	require(shunt_test(&request, NULL) == -EINPROGRESS);
 	require(shunt_wait(&request, SHUNT_FOREVER, NULL) == -EDEADLK);
@@ -263,8 +262,9 @@ static void bad_arguments_are_named(void **state)
 	struct shunt_peer *peer = pair->a.peer;
 	char byte = 0;
 
-	assert_result(shunt_am_register(pair->a.worker, SHUNT_AM_HANDLERS, count, NULL), -EINVAL);
-	assert_result(shunt_am_register(NULL, 0, count, NULL), -EINVAL);
+	assert_result(shunt_am_set_handler(pair->a.worker, SHUNT_AM_HANDLERS, count, NULL),
+		      -EINVAL);
+	assert_result(shunt_am_set_handler(NULL, 0, count, NULL), -EINVAL);
 	assert_result(shunt_am_send(NULL, 0, NULL, 0, NULL, 0, NULL, NULL), -EINVAL);
 	assert_result(shunt_am_send(peer, SHUNT_AM_HANDLERS, NULL, 0, NULL, 0, NULL, NULL),
 		      -EINVAL);
@@ -414,7 +414,7 @@ static void serve_asleep(int socket, void *arg)
 
 	require(!shunt_context_create(NULL, &end.context));
 	require(!shunt_worker_create(end.context, &attr, &end.worker));
-	require(!shunt_am_register(end.worker, ASK, echo, NULL));
+	require(!shunt_am_set_handler(end.worker, ASK, echo, NULL));
 	require(!shunt_worker_address(end.worker, &end.address));
 	require(tell(socket, &end.address, sizeof(end.address)));
 	require(meet(socket));

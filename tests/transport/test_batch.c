@@ -85,7 +85,7 @@ static struct shunt_layout *row_of(size_t length, uint64_t count, uint64_t strid
 {
 	struct shunt_layout *layout;
 
-	assert_ok(shunt_layout_create_strided(length, &(struct shunt_dimension){ count, stride }, 1,
+	assert_ok(shunt_layout_create_strided(length, &(struct shunt_stride){ count, stride }, 1,
 					      &layout));
 	return layout;
 }
@@ -135,7 +135,7 @@ static void any_subset_of_a_layout_moves(void **state)
 
 static void grids_pack_and_unpack_at_either_end(void **state)
 {
-	const struct shunt_dimension grid[] = { { 3, 100 }, { 5, 1000 }, { 1, 7 }, { 4, 9000 } };
+	const struct shunt_stride grid[] = { { 3, 100 }, { 5, 1000 }, { 1, 7 }, { 4, 9000 } };
 	const size_t length = 40, offset = 13, count = 60;
 	struct shunt_layout *layout;
 	struct stage stage;
@@ -256,7 +256,7 @@ static void flush_stands_for_batches_with_no_request(void **state)
 	}
 	batch.count = 0;
 	assert_ok(post(&stage, true, 0, &batch, NULL));
-	assert_ok(shunt_flush(stage.pair.a.worker, stage.pair.a.peer, &request));
+	assert_ok(shunt_rma_flush(stage.pair.a.worker, stage.pair.a.peer, &request));
 	assert_ok(pair_wait(&stage.pair, &request, NULL));
 	assert_int_equal(*stage.word, 51);
 	stage_check(&stage);
@@ -318,7 +318,7 @@ static void one_bad_pair_stops_all(void **state)
 
 static void bad_layouts_are_refused(void **state)
 {
-	const struct shunt_dimension many[] = { { 1 << 16, 1 }, { 1 << 16, 1 } };
+	const struct shunt_stride many[] = { { 1 << 16, 1 }, { 1 << 16, 1 } };
 	const struct shunt_block blocks[] = { { 0, 1 }, { 8, -4 } };
 	struct shunt_layout *layout;
 
@@ -332,9 +332,8 @@ static void bad_layouts_are_refused(void **state)
 	assert_result(shunt_layout_create_strided(1, many, 0, &layout), -EINVAL);
 	assert_result(shunt_layout_create_strided(1, many, 5, &layout), -EINVAL);
 	assert_result(shunt_layout_create_strided(-1, many, 1, &layout), -EINVAL);
-	assert_result(
-		shunt_layout_create_strided(1, &(struct shunt_dimension){ 2, -8 }, 1, &layout),
-		-EINVAL);
+	assert_result(shunt_layout_create_strided(1, &(struct shunt_stride){ 2, -8 }, 1, &layout),
+		      -EINVAL);
 	assert_error_names("negative");
 }
 

@@ -81,14 +81,14 @@ static void cancelled_send_is_never_received(void **state)
 	struct shunt_request *send = start_send(&pair->a, outgoing, LONG_BYTES, 1);
 
 	pair_settle(pair);
-	assert_result(shunt_tag_probe(pair->b.worker, pair->b.peer, 1, SHUNT_TAG_EXACT, NULL), 1);
+	assert_result(shunt_tag_probe(pair->b.worker, pair->b.peer, 1, SHUNT_MASK_EXACT, NULL), 1);
 	twins_meet();
 	assert_ok(shunt_cancel(send));
 	assert_result(shunt_wait(&send, 5, NULL), -ETIMEDOUT);
 	assert_error_names("answer the cancellation");
 	twins_meet();
 	assert_result(pair_wait(pair, &send, NULL), -ECANCELED);
-	assert_result(shunt_tag_probe(pair->b.worker, pair->b.peer, 1, SHUNT_TAG_EXACT, NULL), 0);
+	assert_result(shunt_tag_probe(pair->b.worker, pair->b.peer, 1, SHUNT_MASK_EXACT, NULL), 0);
 }
 
 static void send_that_is_still_queued_cancels_at_once(void **state)
@@ -163,7 +163,7 @@ static bool stop_and_cancel(struct end *end, pid_t sender, char *buffer, size_t 
 	bool was_busy;
 	int result;
 
-	while (!shunt_tag_probe(end->worker, end->peer, 1, SHUNT_TAG_EXACT, NULL))
+	while (!shunt_tag_probe(end->worker, end->peer, 1, SHUNT_MASK_EXACT, NULL))
 		assert_ok(shunt_worker_wait(end->worker, TEST_TIMEOUT_MS));
 	recv = start_recv(end, buffer, length, 1);
 	test_sleep_us(300);
@@ -200,7 +200,7 @@ static void nothing_lands_after_cancel_when_a_stopped_peer_resumes(void **state)
 			/* Only memory that the sender maps can make a cancellation wait. */
 			assert_true(shared || connectx() || !was_busy);
 			/* Its next message shows that it is past the last one. */
-			while (!shunt_tag_probe(end.worker, end.peer, 1, SHUNT_TAG_EXACT, NULL))
+			while (!shunt_tag_probe(end.worker, end.peer, 1, SHUNT_MASK_EXACT, NULL))
 				assert_ok(shunt_worker_wait(end.worker, TEST_TIMEOUT_MS));
 			assert_true(bytes_all_equal(buffer, stream.length, GUARD));
 		}

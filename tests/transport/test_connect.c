@@ -174,7 +174,7 @@ static void completed_sends_outlive_their_sender(void **state)
 	recv_pattern(&end, EAGER_BYTES, 3);
 	recv_pattern(&end, 1, 1);
 	assert_result(
-		shunt_tag_recv(end.worker, end.peer, incoming, 1, 1, SHUNT_TAG_EXACT, NULL, &recv),
+		shunt_tag_recv(end.worker, end.peer, incoming, 1, 1, SHUNT_MASK_EXACT, NULL, &recv),
 		-ENOTCONN);
 	assert_error_names("closed the connection");
 	assert_int_equal(end_stats(&end).peer_failures, 0);

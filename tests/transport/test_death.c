@@ -132,7 +132,7 @@ static bool may_drain(struct end *end, enum moment moment)
 	if (moment != DURING_EAGER_SENDS)
 		return false;
 	assert_ok(shunt_path_query(end->peer, &path, sizeof(path), &path));
-	return path.nr_listed > 1;
+	return path.nr_rails > 1;
 }
 
 static void survive(enum moment moment, bool sleeps)
@@ -220,7 +220,7 @@ static void dead_sender_leaves_what_it_sent_and_an_error_for_the_rest(void **sta
 	assert_result(finish(start_recv(&end, buffer, sizeof(buffer), 1)), -ECONNRESET);
 	assert_error_names("died");
 	recv_pattern(&end, 9, 1);
-	assert_result(shunt_tag_probe(end.worker, end.peer, 0, SHUNT_TAG_ANY, NULL), -ECONNRESET);
+	assert_result(shunt_tag_probe(end.worker, end.peer, 0, SHUNT_MASK_ANY, NULL), -ECONNRESET);
 	end_close(&end);
 }
 

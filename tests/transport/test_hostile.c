@@ -108,7 +108,7 @@ static void malformed_active_messages_reach_no_handler(void **state)
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		pair_open(&pair, NULL);
-		assert_ok(shunt_am_register(pair.b.worker, 0, count_message, &handled));
+		assert_ok(shunt_am_set_handler(pair.b.worker, 0, count_message, &handled));
 		memcpy(words, &cases[i].message, sizeof(cases[i].message));
 		assert_true(
 			inject(pair.a.peer, cases[i].message.header.type, words, cases[i].length));

@@ -24,7 +24,7 @@ static void status_describes_the_message(void **state)
 	struct pair *pair = *state;
 	struct shunt_status status;
 	uint64_t word = 0;
-	struct shunt_request *request = post(&pair->b, SHUNT_ANY_PEER, &word, 0, SHUNT_TAG_ANY);
+	struct shunt_request *request = post(&pair->b, SHUNT_ANY_PEER, &word, 0, SHUNT_MASK_ANY);
 
 	assert_result(shunt_test(&request, &status), -EINPROGRESS);
 	send_word(&pair->a, 42, UINT64_MAX - 1);
@@ -49,7 +49,7 @@ static void oldest_receive_of_any_kind_wins(void **state)
 			int kind = (first + i) % 4;
 
 			requests[i] = post(&pair->b, kind & 1 ? pair->b.peer : SHUNT_ANY_PEER,
-					   &words[i], 0x17, kind & 2 ? 0xf : SHUNT_TAG_EXACT);
+					   &words[i], 0x17, kind & 2 ? 0xf : SHUNT_MASK_EXACT);
 		}
 		for (int i = 0; i < 4; i++)
 			send_word(&pair->a, i, 0x17);
@@ -65,7 +65,7 @@ static void receive_takes_only_its_source(void **state)
 	struct pair *pair = *state;
 	struct end self = pair->b;
 	uint64_t from_a = 0, from_self = 0, seven = 7;
-	struct shunt_request *recv_a = post(&pair->b, pair->b.peer, &from_a, 1, SHUNT_TAG_ANY);
+	struct shunt_request *recv_a = post(&pair->b, pair->b.peer, &from_a, 1, SHUNT_MASK_ANY);
 	struct shunt_request *recv_self, *send;
 
 	self.peer = end_dial(&self, &self.address);
@@ -74,7 +74,7 @@ static void receive_takes_only_its_source(void **state)
 	pair_settle(pair);
 	assert_result(shunt_test(&recv_a, NULL), -EINPROGRESS);
 	send_word(&pair->a, 8, 1);
-	recv_self = post(&self, self.peer, &from_self, 1, SHUNT_TAG_EXACT);
+	recv_self = post(&self, self.peer, &from_self, 1, SHUNT_MASK_EXACT);
 	assert_ok(pair_wait(pair, &recv_a, NULL));
 	assert_ok(pair_wait(pair, &recv_self, NULL));
 	assert_int_equal(from_a, 8);
@@ -89,11 +89,11 @@ static void probe_shows_a_message_and_leaves_it(void **state)
 	struct shunt_request *send, *recv;
 	struct shunt_status status;
 
-	assert_result(shunt_tag_probe(worker, SHUNT_ANY_PEER, 0, SHUNT_TAG_ANY, &status), 0);
+	assert_result(shunt_tag_probe(worker, SHUNT_ANY_PEER, 0, SHUNT_MASK_ANY, &status), 0);
 	send = start_send(&pair->a, message, sizeof(message), 0x120);
 	send_word(&pair->a, 1, 0x121);
 	pair_settle(pair);
-	assert_result(shunt_tag_probe(worker, pair->b.peer, 0x122, SHUNT_TAG_EXACT, &status), 0);
+	assert_result(shunt_tag_probe(worker, pair->b.peer, 0x122, SHUNT_MASK_EXACT, &status), 0);
 	for (int i = 0; i < 2; i++) {
 		assert_result(shunt_tag_probe(worker, SHUNT_ANY_PEER, 0x100, 0xf00, &status), 1);
 		assert_ptr_equal(status.peer, pair->b.peer);
@@ -175,7 +175,7 @@ static void model_match(struct modelled *operations, int newest)
 static void model_post(struct pair *pair, struct modelled *operation, int number, uint64_t *seed)
 {
 	static const size_t lengths[] = { 0, 8, 33, 2000, EAGER_BYTES + 1, 70000 };
-	static const uint64_t masks[] = { SHUNT_TAG_EXACT, SHUNT_TAG_EXACT, 0x6, SHUNT_TAG_ANY };
+	static const uint64_t masks[] = { SHUNT_MASK_EXACT, SHUNT_MASK_EXACT, 0x6, SHUNT_MASK_ANY };
 
 	operation->is_send = test_random(seed) & 1;
 	operation->tag = test_random(seed) % 8;

@@ -138,7 +138,7 @@ static void closed_peer_wakes_once_and_then_all_is_quiet(void **state)
 
 	arm_until_quiet(&pair->a);
 	/* Rails are watched for a moment after their last traffic. */
-	for (int i = 0; i < 4 && path_to(pair->a.peer).nr_listed > 1; i++) {
+	for (int i = 0; i < 4 && path_to(pair->a.peer).nr_rails > 1; i++) {
 		becomes_readable(&pair->a, 200);
 		arm_until_quiet(&pair->a);
 	}

@@ -44,7 +44,7 @@ static struct shunt_request *start_watched(struct end *end, void *buffer, size_t
 {
 	struct shunt_request *request;
 
-	assert_ok(shunt_tag_recv(end->worker, end->peer, buffer, length, 0, SHUNT_TAG_EXACT,
+	assert_ok(shunt_tag_recv(end->worker, end->peer, buffer, length, 0, SHUNT_MASK_EXACT,
 				 &whole_words, &request));
 	return request;
 }
@@ -146,7 +146,7 @@ static void flags_that_cannot_be_kept_are_refused(void **state)
 	uint64_t words[2] = {};
 
 	assert_result(shunt_tag_recv(pair->b.worker, pair->b.peer, (char *)words + 4, 8, 0,
-				     SHUNT_TAG_EXACT, &whole_words, &request),
+				     SHUNT_MASK_EXACT, &whole_words, &request),
 		      -EINVAL);
 	assert_error_names("8-byte aligned");
 	assert_result(shunt_tag_send(pair->a.peer, words, 8, 0, &whole_words, &request), -EINVAL);

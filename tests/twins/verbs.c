@@ -18,7 +18,7 @@ WRAP(shunt_post_recv);
 WRAP(shunt_post_send);
 WRAP(shunt_post_srq_recv);
 WRAP(shunt_qp_abort);
-WRAP(shunt_qp_address);
+WRAP(shunt_qp_get_address);
 WRAP(shunt_qp_connect);
 WRAP(shunt_qp_destroy);
 WRAP(status_after);
@@ -103,9 +103,9 @@ int twin_shunt_post_srq_recv(struct shunt_srq *srq, const struct shunt_recv_wr *
 	return real_shunt_post_srq_recv(srq, wr, bad);
 }
 
-int twin_shunt_qp_address(struct shunt_qp *qp, struct shunt_qp_address *address)
+int twin_shunt_qp_get_address(struct shunt_qp *qp, struct shunt_qp_address *address)
 {
-	int error = real_shunt_qp_address(qp, address);
+	int error = real_shunt_qp_get_address(qp, address);
 
 	twin_swap(address);
 	return error;

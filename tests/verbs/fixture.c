@@ -161,7 +161,7 @@ void end_open_across(struct end *end, int socket)
 
 	end_open(end, SHUNT_DEVICE_NO_LOCK);
 	own = region_target(&end->buffer, 0);
-	require(!shunt_qp_address(end->qp, &address));
+	require(!shunt_qp_get_address(end->qp, &address));
 	require(tell(socket, &address, sizeof(address)) && tell(socket, &own, sizeof(own)));
 	require(hear(socket, &address, sizeof(address)) && hear(socket, &end->remote, sizeof(own)));
 	require(!shunt_qp_connect(end->qp, &address));
@@ -173,7 +173,8 @@ void join(struct end *a, struct shunt_qp *first, struct end *b, struct shunt_qp 
 {
 	struct shunt_qp_address to_first, to_second;
 
-	require(!shunt_qp_address(first, &to_first) && !shunt_qp_address(second, &to_second));
+	require(!shunt_qp_get_address(first, &to_first) &&
+		!shunt_qp_get_address(second, &to_second));
 	host_enter(a->host);
 	require(!shunt_qp_connect(first, &to_second));
 	host_enter(b->host);

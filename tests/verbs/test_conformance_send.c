@@ -336,7 +336,7 @@ static void work_may_be_posted_before_the_peer_has_connected(void **state)
 
 	assert_result(shunt_qp_status(early), -ENOTCONN);
 	post_recv_sge(late, 1, region_sge(&pair->b.buffer, 0, SLOT));
-	assert_ok(shunt_qp_address(late, &address));
+	assert_ok(shunt_qp_get_address(late, &address));
 	host_enter(pair->a.host);
 	assert_ok(shunt_qp_connect(early, &address));
 	assert_result(shunt_qp_connect(early, &address), -EISCONN);
@@ -344,7 +344,7 @@ static void work_may_be_posted_before_the_peer_has_connected(void **state)
 	post(early, SHUNT_WR_SEND, 2, region_sge(&pair->a.buffer, 0, SLOT), pair->a.remote);
 	assert_true(stays_empty(&pair->a, pair->a.send_cq));
 
-	assert_ok(shunt_qp_address(early, &address));
+	assert_ok(shunt_qp_get_address(early, &address));
 	host_enter(pair->b.host);
 	assert_ok(shunt_qp_connect(late, &address));
 	expect_received(&pair->b, 1);
@@ -365,7 +365,7 @@ static void a_qp_connects_to_itself_and_completes_on_one_cq(void **state)
 	struct shunt_qp_address address;
 	uint64_t ids = 0;
 
-	assert_ok(shunt_qp_address(qp, &address));
+	assert_ok(shunt_qp_get_address(qp, &address));
 	assert_ok(shunt_qp_connect(qp, &address));
 	pattern_fill(a->buffer.bytes, half, 1);
 	post_recv_sge(qp, 1, region_sge(&a->buffer, half, half));

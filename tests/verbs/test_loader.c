@@ -274,7 +274,7 @@ static void a_native_plugin_gets_settled_attributes_and_may_lack_calls(void **st
 	assert_ptr_equal(wc.qp_user, &end);
 
 	assert_result(shunt_cq_wait(end.send_cq, &wc, 1, SHUNT_FOREVER), -EOPNOTSUPP);
-	assert_result(shunt_qp_address(end.qp, &address), -EOPNOTSUPP);
+	assert_result(shunt_qp_get_address(end.qp, &address), -EOPNOTSUPP);
 	assert_result(shunt_qp_connect(end.qp, &address), -EOPNOTSUPP);
 	assert_result(shunt_qp_abort(end.qp), -EOPNOTSUPP);
 	assert_result(shunt_post_recv(end.qp, &recv, NULL), -EOPNOTSUPP);

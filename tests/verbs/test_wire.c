@@ -49,7 +49,7 @@ static void reconnect(struct rig *rig)
 	assert_ok(shunt_qp_destroy(rig->end.qp));
 	rig->end.qp = end_create_qp(&rig->end, NULL);
 	assert_ok(rig->ops->qp_create(rig->worker, NULL, &rig->link));
-	assert_ok(shunt_qp_address(rig->end.qp, &address));
+	assert_ok(shunt_qp_get_address(rig->end.qp, &address));
 	assert_ok(rig->ops->qp_connect(rig->link, &address));
 	rig->ops->qp_address(rig->link, &address);
 	assert_ok(shunt_qp_connect(rig->end.qp, &address));

@@ -29,7 +29,8 @@ PLACE_IN_PREFIX = tools/install/place "$(DESTDIR)$(PREFIX)" share/shunt/installe
 
 # The way from LIBDIR up to the prefix.
 PREFIX_FROM_LIBDIR = $(shell echo $(LIBDIR) | sed 's|[^/][^/]*|..|g')
-PKG_CONFIG_RPATH := -Wl,-rpath,$${libdir}
+# nvcc refuses -Wl.
+PKG_CONFIG_RPATH := -Xlinker -rpath=$${libdir}
 
 $(O)/install/%: tools/install/%.in $(LAYOUT) include/shunt/base.h
 	$(call quiet,GEN) sed -e 's|@VERSION@|$(VERSION)|' -e 's|@SOVERSION@|$(SOVERSION)|' \

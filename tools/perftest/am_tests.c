@@ -60,7 +60,7 @@ static void open_inbox(const struct run *run)
 
 	inbox.next = run->first;
 	inbox.slot = 0;
-	must(shunt_am_register(link->worker, DATA_HANDLER, take_message, (void *)run),
+	must(shunt_am_set_handler(link->worker, DATA_HANDLER, take_message, (void *)run),
 	     "register a handler");
 }
 

@@ -32,7 +32,7 @@ static uint32_t *shuffled(uint32_t count, unsigned int seed)
 
 static void attach(const struct run *run)
 {
-	struct shunt_dimension row = { run->size / run->plan->block, run->plan->block };
+	struct shunt_stride row = { run->size / run->plan->block, run->plan->block };
 
 	rma_attach(run);
 	must(shunt_layout_create_strided(row.stride, &row, 1, &blocks.layout), "create a layout");

@@ -83,13 +83,13 @@ static void link_attach(const struct run *run)
 		must(shunt_segment_create(link->hub, run->in.start, run->in.length,
 					  link->timeout_ms, &link->segment),
 		     "bind the receive buffer");
-	must(shunt_send_init(link->channel, run->out.start, length_from(run, run->end), NULL,
-			     &link->transfers[SEND]),
+	must(shunt_send_create(link->channel, run->out.start, length_from(run, run->end), NULL,
+			       &link->transfers[SEND]),
 	     "make a send");
 	for (uint32_t slot = 0; slot < run->window; slot++)
-		must(shunt_recv_init(link->channel, buffer_slot(&run->in, slot),
-				     length_from(run, !run->end), NULL,
-				     &link->transfers[RECEIVE + slot]),
+		must(shunt_recv_create(link->channel, buffer_slot(&run->in, slot),
+				       length_from(run, !run->end), NULL,
+				       &link->transfers[RECEIVE + slot]),
 		     "make a receive");
 }
 
@@ -103,7 +103,7 @@ static void link_detach(const struct run *run)
 		link->long_graph = NULL;
 	}
 	for (uint32_t i = 0; i < RECEIVE + run->window; i++)
-		shunt_transfer_free(link->transfers[i]);
+		shunt_transfer_destroy(link->transfers[i]);
 	if (!run->plan->is_unbound)
 		must(shunt_segment_destroy(link->segment, link->timeout_ms),
 		     "unbind the receive buffer");
@@ -123,7 +123,7 @@ static void link_describe(const struct run *run, struct route *route)
 	} while (!info.plugin[0] && now_ns() < deadline && !usleep(1000));
 	memcpy(route->plugin, info.plugin, sizeof(route->plugin));
 	snprintf(route->device, sizeof(route->device), "gpu%d", gpu == UNSET ? 0 : gpu);
-	route->protocol = info.path == SHUNT_PATH_MAPPED ? "mapped" : "proxy";
+	route->protocol = info.path == SHUNT_CHANNEL_PATH_MAPPED ? "mapped" : "proxy";
 }
 
 void channel_begin_loop(const struct run *run)

@@ -126,8 +126,8 @@ static void ping_pong_in_kernel(const struct run *run)
 	struct loop loop = { .step = describe_step(run, STEP_READS | STEP_WRITES, 0),
 			     .iters = run->last - run->first };
 
-	must(shunt_transfer_device(link->transfers[SEND], &loop.send), "give a kernel a send");
-	must(shunt_transfer_device(link->transfers[RECEIVE], &loop.receive),
+	must(shunt_transfer_for_kernel(link->transfers[SEND], &loop.send), "give a kernel a send");
+	must(shunt_transfer_for_kernel(link->transfers[RECEIVE], &loop.receive),
 	     "give a kernel a receive");
 	channel_begin_loop(run);
 	if (run->size <= THREAD_BYTES)

@@ -75,7 +75,7 @@ static void exchange_with_new_peer(const struct run *run, struct shunt_worker *w
 	must(shunt_worker_address(worker, &ours), "get the worker's address");
 	control_exchange(&ours, &theirs, sizeof(ours));
 	must(shunt_connect(worker, &theirs, sizeof(theirs), &peer), "connect");
-	must(shunt_tag_recv(worker, peer, buffers, EXCHANGED_BYTES, EXCHANGE_TAG, SHUNT_TAG_EXACT,
+	must(shunt_tag_recv(worker, peer, buffers, EXCHANGED_BYTES, EXCHANGE_TAG, SHUNT_MASK_EXACT,
 			    NULL, &receiving),
 	     "receive");
 	must(shunt_tag_send(peer, buffers + EXCHANGED_BYTES, EXCHANGED_BYTES, EXCHANGE_TAG, NULL,

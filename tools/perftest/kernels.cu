@@ -10,11 +10,11 @@ extern "C" __global__ void __launch_bounds__(KERNEL_THREADS)
 extern "C" __global__ void __launch_bounds__(1)
 	perftest_thread_loop(const __grid_constant__ struct loop loop)
 {
-	run_loop(SHUNT_THREAD, &loop);
+	run_loop(SHUNT_SCOPE_THREAD, &loop);
 }
 
 extern "C" __global__ void __launch_bounds__(KERNEL_THREADS)
 	perftest_block_loop(const __grid_constant__ struct loop loop)
 {
-	run_loop(SHUNT_BLOCK, &loop);
+	run_loop(SHUNT_SCOPE_BLOCK, &loop);
 }

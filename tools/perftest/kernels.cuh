@@ -69,8 +69,8 @@ SHUNT_DEV_INLINE void run_step(const struct step *step)
 {
 	struct position at = step->log->position;
 
-	take_step(SHUNT_BLOCK, step, &at);
-	save_position(SHUNT_BLOCK, step, &at);
+	take_step(SHUNT_SCOPE_BLOCK, step, &at);
+	save_position(SHUNT_SCOPE_BLOCK, step, &at);
 }
 
 /* The host learns of a failure from the transfers. */
@@ -81,12 +81,12 @@ SHUNT_DEV_INLINE void run_loop(enum shunt_scope scope, const struct loop *loop)
 
 	for (uint64_t leg = first_leg; leg < first_leg + 2 * loop->iters; leg++) {
 		if (leg % 2) {
-			if (shunt_device_run(scope, &loop->receive) < 0)
+			if (shunt_kernel_run(scope, &loop->receive) < 0)
 				break;
 			continue;
 		}
 		take_step(scope, &loop->step, &at);
-		if (shunt_device_run(scope, &loop->send) < 0)
+		if (shunt_kernel_run(scope, &loop->send) < 0)
 			break;
 	}
 	save_position(scope, &loop->step, &at);

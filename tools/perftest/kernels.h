@@ -62,7 +62,7 @@ struct step {
 struct loop {
 	struct step step;
 	uint64_t iters;
-	struct shunt_device_transfer send, receive;
+	struct shunt_kernel_transfer send, receive;
 };
 
 #endif

@@ -24,7 +24,7 @@ static inline void start_receive(const struct run *run, uint32_t slot,
 	const struct transport_link *link = run->link;
 
 	must(shunt_tag_recv(link->worker, link->peer, buffer_slot(&run->in, slot), run->size,
-			    DATA_TAG, SHUNT_TAG_EXACT, NULL, request),
+			    DATA_TAG, SHUNT_MASK_EXACT, NULL, request),
 	     "receive");
 }
 

@@ -21,7 +21,7 @@ static void await_signal(const struct transport_link *link, int timeout_ms)
 {
 	struct shunt_request *request;
 
-	must(shunt_tag_recv(link->worker, link->peer, NULL, 0, SIGNAL_TAG, SHUNT_TAG_EXACT, NULL,
+	must(shunt_tag_recv(link->worker, link->peer, NULL, 0, SIGNAL_TAG, SHUNT_MASK_EXACT, NULL,
 			    &request),
 	     "receive");
 	must(shunt_wait(&request, timeout_ms, NULL), "receive");

@@ -161,7 +161,7 @@ static void *link_open(const struct run *run)
 	open_device(link, run->plan->device);
 	must(shunt_pd_create(link->device, &link->pd), "create a PD");
 	create_queues(link, run->plan->window);
-	must(shunt_qp_address(link->qp, &ours), "get the QP's address");
+	must(shunt_qp_get_address(link->qp, &ours), "get the QP's address");
 	control_exchange(&ours, &theirs, sizeof(ours));
 	must(shunt_qp_connect(link->qp, &theirs), "connect the QP");
 	return link;

@@ -109,7 +109,7 @@ static void describe_qp(struct player *player, const char *device)
 	const struct options *options = player->options;
 	struct shunt_ib_address *ib = &player->own.ib;
 
-	must(shunt_qp_address(player->qp, &player->own.address), "get the QP's address");
+	must(shunt_qp_get_address(player->qp, &player->own.address), "get the QP's address");
 	ib->size = sizeof(*ib);
 	if (shunt_ib_address_read(&player->own.address, ib)) {
 		complain("using %s, which is no RDMA device", device);

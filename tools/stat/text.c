@@ -167,9 +167,9 @@ static struct cell detail_of(const struct shunt_stat_operation *operation)
 		return cell("value %" PRIu64, operation->value);
 	if (!(operation->flags & SHUNT_STAT_HAS_TAG))
 		return cell("-");
-	if (operation->mask == SHUNT_TAG_ANY)
+	if (operation->mask == SHUNT_MASK_ANY)
 		return cell("any tag");
-	if (operation->mask == SHUNT_TAG_EXACT)
+	if (operation->mask == SHUNT_MASK_EXACT)
 		return cell("tag 0x%" PRIx64, operation->tag);
 	return cell("tag 0x%" PRIx64 "/0x%" PRIx64, operation->tag, operation->mask);
 }

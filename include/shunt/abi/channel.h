@@ -11,11 +11,9 @@
 #ifndef SHUNT_ABI_CHANNEL_H
 #define SHUNT_ABI_CHANNEL_H
 
-#include <stdint.h>
+#include <shunt/base.h>
 
 #define SHUNT_DEV_REVISION 1
-
-#define SHUNT_MAX_STRIDES 4
 
 /* Messages that a channel holds in each direction, and the longest that fits a note. */
 #define SHUNT_DEV_SLOTS 8
@@ -34,12 +32,6 @@
 #define SHUNT_DEV_STRIDED_PIECE 8192
 #define SHUNT_DEV_SEGMENTS 64
 #define SHUNT_DEV_TRIGGERS 16384
-
-struct shunt_stride {
-	uint64_t count;
-	/* In bytes. It may be negative. */
-	int64_t stride;
-};
 
 struct shunt_dev_layout {
 	uint64_t block;
@@ -160,7 +152,7 @@ struct shunt_dev_partition {
 	uint64_t landed, whole;
 };
 
-struct shunt_device_transfer {
+struct shunt_kernel_transfer {
 	uint16_t revision, flags;
 	uint32_t index;
 	struct shunt_dev_hub *hub;
@@ -199,7 +191,7 @@ struct shunt_dev_record {
 	uint64_t stream_waits, told_waits;
 	/* A stream that waits without a kernel sets the first, and stands until the second is. */
 	uint64_t is_awaited, is_idle;
-	struct shunt_device_transfer transfer;
+	struct shunt_kernel_transfer transfer;
 } __attribute__((aligned(64)));
 
 struct shunt_dev_unpacking {
@@ -237,7 +229,7 @@ struct shunt_dev_state {
 	uint64_t next, end, moved;
 	/* Partitions that are ready and have yet to go, and the word of `marks` to look at. */
 	uint64_t nr_ready, scanned;
-	struct shunt_device_transfer transfer;
+	struct shunt_kernel_transfer transfer;
 } __attribute__((aligned(64)));
 
 #define SHUNT_DEV_ACTIVE (1ull << 63)
@@ -301,7 +293,7 @@ struct shunt_dev_hub {
 	struct shunt_dev_part *segments[SHUNT_DEV_SEGMENTS];
 };
 
-struct shunt_device_segment {
+struct shunt_kernel_segment {
 	uint32_t revision, index;
 	struct shunt_dev_hub *hub;
 	const struct shunt_dev_part *parts;

@@ -11,7 +11,7 @@ SHUNT_DEV_INLINE void shunt_dev_open_piece(struct shunt_dev_hub *hub, char *byte
 					   struct shunt_dev_task *task)
 {
 	const struct shunt_dev_words *header = &task->words;
-	const struct shunt_device_transfer *t;
+	const struct shunt_kernel_transfer *t;
 	struct shunt_dev_state *state;
 
 	if ((uint32_t)header->a >= hub->nr_transfers)
@@ -32,7 +32,7 @@ SHUNT_DEV_INLINE void shunt_dev_open_piece(struct shunt_dev_hub *hub, char *byte
 				  shunt_dev_min(header->c, task->link->cell_bytes), &task->copy);
 }
 
-SHUNT_DEV_INLINE void shunt_dev_count_arrivals(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE void shunt_dev_count_arrivals(const struct shunt_kernel_transfer *t,
 					       uint64_t offset, uint64_t end)
 {
 	uint64_t bytes = shunt_dev_partition_bytes(t);
@@ -76,7 +76,7 @@ SHUNT_DEV_INLINE void shunt_dev_signal(uint64_t *word, uint64_t value, bool adds
 }
 
 /* The host waits for its cell's end, or keeps the transfer until then. */
-SHUNT_DEV_INLINE void shunt_dev_open_request(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE void shunt_dev_open_request(const struct shunt_kernel_transfer *t,
 					     struct shunt_dev_task *task)
 {
 	const struct shunt_dev_words *header = &task->words;
@@ -103,7 +103,7 @@ SHUNT_DEV_INLINE void shunt_dev_open_request(const struct shunt_device_transfer 
 				  &task->copy);
 }
 
-SHUNT_DEV_INLINE void shunt_dev_end_request(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE void shunt_dev_end_request(const struct shunt_kernel_transfer *t,
 					    const struct shunt_dev_task *task)
 {
 	uint32_t kind = task->words.kind;

@@ -185,7 +185,7 @@ SHUNT_DEV_INLINE void shunt_dev_copy_nothing(struct shunt_dev_copy *copy)
 }
 
 /* Out of a send's buffer, or into a receive's. */
-SHUNT_DEV_INLINE void shunt_dev_copy_of(const struct shunt_device_transfer *transfer, char *flat,
+SHUNT_DEV_INLINE void shunt_dev_copy_of(const struct shunt_kernel_transfer *transfer, char *flat,
 					uint64_t offset, uint64_t length,
 					struct shunt_dev_copy *copy)
 {
@@ -199,7 +199,7 @@ SHUNT_DEV_INLINE void shunt_dev_copy_of(const struct shunt_device_transfer *tran
 
 /* A part of a staged transfer, to or from its place in the staging memory. */
 SHUNT_DEV_INLINE void shunt_dev_stage(enum shunt_scope scope,
-				      const struct shunt_device_transfer *transfer, uint64_t offset,
+				      const struct shunt_kernel_transfer *transfer, uint64_t offset,
 				      uint64_t length)
 {
 	struct shunt_dev_copy copy;

@@ -11,7 +11,7 @@
 /* A receive polls this often, some tens of microseconds, before it turns to the slow way. */
 #define SHUNT_DEV_EAGER_POLLS 128
 
-SHUNT_DEV_INLINE bool shunt_dev_is_eager(const struct shunt_device_transfer *t)
+SHUNT_DEV_INLINE bool shunt_dev_is_eager(const struct shunt_kernel_transfer *t)
 {
 	const uint32_t slower = SHUNT_DEV_PAGEABLE | SHUNT_DEV_TRACED;
 
@@ -20,7 +20,7 @@ SHUNT_DEV_INLINE bool shunt_dev_is_eager(const struct shunt_device_transfer *t)
 }
 
 /* Ends a run that nobody else can enter. */
-SHUNT_DEV_INLINE void shunt_dev_end_at_once(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE void shunt_dev_end_at_once(const struct shunt_kernel_transfer *t,
 					    const struct shunt_dev_run *run, uint64_t length)
 {
 	/* As in shunt_dev_end(). A host that sees the end reaches GPU memory only by the GPU. */
@@ -34,7 +34,7 @@ SHUNT_DEV_INLINE void shunt_dev_end_at_once(const struct shunt_device_transfer *
 }
 
 SHUNT_DEV_SLOW void shunt_dev_copy_slot(enum shunt_scope scope,
-					const struct shunt_device_transfer *t, uint64_t ticket,
+					const struct shunt_kernel_transfer *t, uint64_t ticket,
 					uint64_t length)
 {
 	struct shunt_dev_copy copy;
@@ -46,7 +46,7 @@ SHUNT_DEV_SLOW void shunt_dev_copy_slot(enum shunt_scope scope,
 
 /* `may_go` and `run` are the leader's. */
 SHUNT_DEV_INLINE int shunt_dev_send_eagerly(enum shunt_scope scope,
-					    const struct shunt_device_transfer *t,
+					    const struct shunt_kernel_transfer *t,
 					    const struct shunt_dev_run *run, bool may_go)
 {
 	uint32_t lap = shunt_dev_lap(run->ticket), length = (uint32_t)t->length;
@@ -79,7 +79,7 @@ SHUNT_DEV_INLINE int shunt_dev_send_eagerly(enum shunt_scope scope,
 }
 
 /* For the leader: the length of a message that has come and fits, or -EINPROGRESS. */
-SHUNT_DEV_INLINE int shunt_dev_poll_envelope(const struct shunt_device_transfer *t, uint64_t ticket,
+SHUNT_DEV_INLINE int shunt_dev_poll_envelope(const struct shunt_kernel_transfer *t, uint64_t ticket,
 					     struct shunt_dev_words *envelope)
 {
 	const struct shunt_dev_note *note = &shunt_dev_slot_of(t->ours, ticket)->envelope;
@@ -99,7 +99,7 @@ SHUNT_DEV_INLINE int shunt_dev_poll_envelope(const struct shunt_device_transfer 
 
 /* Likewise. If the run has been active, the leader has taken it back. */
 SHUNT_DEV_INLINE int shunt_dev_receive_eagerly(enum shunt_scope scope,
-					       const struct shunt_device_transfer *t,
+					       const struct shunt_kernel_transfer *t,
 					       const struct shunt_dev_run *run, bool may_go,
 					       bool was_active)
 {
@@ -129,7 +129,7 @@ SHUNT_DEV_INLINE int shunt_dev_receive_eagerly(enum shunt_scope scope,
 
 /* The same for run `number` of a receive, if that is active and nobody has entered it. */
 SHUNT_DEV_INLINE int shunt_dev_finish_eagerly(enum shunt_scope scope,
-					      const struct shunt_device_transfer *t,
+					      const struct shunt_kernel_transfer *t,
 					      uint64_t number)
 {
 	struct shunt_dev_state *state = t->state;

@@ -26,9 +26,9 @@
 
 /* Those who make a call together: a thread, all 32 of a warp, or all of a block. */
 enum shunt_scope {
-	SHUNT_THREAD,
-	SHUNT_WARP,
-	SHUNT_BLOCK
+	SHUNT_SCOPE_THREAD,
+	SHUNT_SCOPE_WARP,
+	SHUNT_SCOPE_BLOCK
 };
 
 SHUNT_DEV_INLINE uint64_t shunt_dev_load(const uint64_t *word)
@@ -108,26 +108,26 @@ SHUNT_DEV_INLINE uint32_t shunt_dev_lowest_bit(uint64_t word)
 
 SHUNT_DEV_INLINE uint32_t shunt_dev_group_size(enum shunt_scope scope)
 {
-	if (scope == SHUNT_BLOCK)
+	if (scope == SHUNT_SCOPE_BLOCK)
 		return blockDim.x * blockDim.y * blockDim.z;
-	return scope == SHUNT_WARP ? 32 : 1;
+	return scope == SHUNT_SCOPE_WARP ? 32 : 1;
 }
 
 SHUNT_DEV_INLINE uint32_t shunt_dev_group_rank(enum shunt_scope scope)
 {
 	uint32_t thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
 
-	if (scope == SHUNT_BLOCK)
+	if (scope == SHUNT_SCOPE_BLOCK)
 		return thread;
-	return scope == SHUNT_WARP ? thread % 32 : 0;
+	return scope == SHUNT_SCOPE_WARP ? thread % 32 : 0;
 }
 
 /* A fence by the leader, after this, also covers what the others did before it. */
 SHUNT_DEV_INLINE void shunt_dev_group_sync(enum shunt_scope scope)
 {
-	if (scope == SHUNT_BLOCK)
+	if (scope == SHUNT_SCOPE_BLOCK)
 		__syncthreads();
-	else if (scope == SHUNT_WARP)
+	else if (scope == SHUNT_SCOPE_WARP)
 		__syncwarp();
 }
 
@@ -136,10 +136,10 @@ SHUNT_DEV_INLINE uint64_t shunt_dev_group_share(enum shunt_scope scope, uint64_t
 {
 	__shared__ uint64_t shared;
 
-	if (scope == SHUNT_THREAD)
+	if (scope == SHUNT_SCOPE_THREAD)
 		return value;
 	shunt_dev_group_sync(scope);
-	if (scope == SHUNT_WARP)
+	if (scope == SHUNT_SCOPE_WARP)
 		return __shfl_sync(~0u, (unsigned long long)value, 0);
 	if (!shunt_dev_group_rank(scope))
 		shared = value;

@@ -41,14 +41,14 @@ struct shunt_dev_task {
 };
 
 /* The bytes of a message that its receive takes. Partitions go only if all fit exactly. */
-SHUNT_DEV_INLINE uint64_t shunt_dev_taken(const struct shunt_device_transfer *t, uint64_t sent,
+SHUNT_DEV_INLINE uint64_t shunt_dev_taken(const struct shunt_kernel_transfer *t, uint64_t sent,
 					  uint64_t room)
 {
 	return t->partitions && sent != room ? 0 : shunt_dev_min(sent, room);
 }
 
 /* Where the offered buffer is mapped here, or NULL. */
-SHUNT_DEV_INLINE char *shunt_dev_offered(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE char *shunt_dev_offered(const struct shunt_kernel_transfer *t,
 					 const struct shunt_dev_words *offer)
 {
 	const struct shunt_dev_part *parts =
@@ -74,7 +74,7 @@ SHUNT_DEV_INLINE bool shunt_dev_reserve_cell(struct shunt_dev_link *link, uint64
 /* Under the run's lock: makes the next neighbours that are ready the bytes to go. */
 SHUNT_DEV_INLINE void shunt_dev_take_partitions(struct shunt_dev_state *state)
 {
-	const struct shunt_device_transfer *t = &state->transfer;
+	const struct shunt_kernel_transfer *t = &state->transfer;
 	uint32_t words = shunt_dev_mark_words(t), at = (uint32_t)state->scanned, first, count;
 	uint64_t ready = 0, bytes = shunt_dev_partition_bytes(t);
 
@@ -136,7 +136,7 @@ SHUNT_DEV_INLINE bool shunt_dev_extend(struct shunt_dev_task *task)
 	return task->copy.length;
 }
 
-SHUNT_DEV_INLINE uint64_t shunt_dev_piece_bytes(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE uint64_t shunt_dev_piece_bytes(const struct shunt_kernel_transfer *t,
 						uint64_t total, bool is_direct)
 {
 	const uint64_t unit = SHUNT_DEV_THREAD_BYTES;
@@ -153,7 +153,7 @@ SHUNT_DEV_INLINE bool shunt_dev_send_piece(struct shunt_dev_state *state,
 					   const struct shunt_dev_words *offer, uint32_t threads,
 					   struct shunt_dev_task *task)
 {
-	const struct shunt_device_transfer *t = &state->transfer;
+	const struct shunt_kernel_transfer *t = &state->transfer;
 	char *target = shunt_dev_offered(t, offer);
 	uint64_t piece = shunt_dev_piece_bytes(t, task->total, target);
 
@@ -186,7 +186,7 @@ SHUNT_DEV_INLINE bool shunt_dev_send_piece(struct shunt_dev_state *state,
 SHUNT_DEV_INLINE bool shunt_dev_step_send(struct shunt_dev_state *state, uint32_t threads,
 					  struct shunt_dev_task *task)
 {
-	const struct shunt_device_transfer *t = &state->transfer;
+	const struct shunt_kernel_transfer *t = &state->transfer;
 	struct shunt_dev_slot *slot = shunt_dev_slot_of(t->ours, state->ticket);
 	uint32_t lap = shunt_dev_lap(state->ticket);
 	struct shunt_dev_words offer;
@@ -217,7 +217,7 @@ SHUNT_DEV_INLINE bool shunt_dev_step_send(struct shunt_dev_state *state, uint32_
 SHUNT_DEV_INLINE void shunt_dev_send_envelope(struct shunt_dev_state *state, uint32_t kind,
 					      uint64_t in_cells)
 {
-	const struct shunt_device_transfer *t = &state->transfer;
+	const struct shunt_kernel_transfer *t = &state->transfer;
 	struct shunt_dev_words envelope = { kind, t->length, in_cells, 0 };
 
 	shunt_dev_write_note(&shunt_dev_slot_of(t->theirs, state->ticket)->envelope,
@@ -245,7 +245,7 @@ SHUNT_DEV_INLINE void shunt_dev_count_sent(struct shunt_dev_task *task)
 /* Once the slot's last receive has ended, so that the offer also says that the slot is free. */
 SHUNT_DEV_INLINE bool shunt_dev_make_offer(struct shunt_dev_state *state)
 {
-	const struct shunt_device_transfer *t = &state->transfer;
+	const struct shunt_kernel_transfer *t = &state->transfer;
 	struct shunt_dev_slot *slot = shunt_dev_slot_of(t->ours, state->ticket);
 	struct shunt_dev_words offer = { t->index, t->length, 0, 0 };
 	uint32_t lap = shunt_dev_lap(state->ticket);
@@ -270,7 +270,7 @@ SHUNT_DEV_INLINE bool shunt_dev_make_offer(struct shunt_dev_state *state)
 SHUNT_DEV_INLINE bool shunt_dev_take_envelope(struct shunt_dev_state *state, uint32_t least_kind,
 					      struct shunt_dev_task *task)
 {
-	const struct shunt_device_transfer *t = &state->transfer;
+	const struct shunt_kernel_transfer *t = &state->transfer;
 	char *payload = shunt_dev_payload_of(t, state->ticket);
 	struct shunt_dev_words envelope;
 	uint64_t sent, taken;
@@ -318,7 +318,7 @@ SHUNT_DEV_INLINE bool shunt_dev_has_cells(const struct shunt_dev_link *link)
 SHUNT_DEV_SLOW bool shunt_dev_step(struct shunt_dev_state *state, uint32_t threads, bool may_fail,
 				   struct shunt_dev_task *task)
 {
-	const struct shunt_device_transfer *t = &state->transfer;
+	const struct shunt_kernel_transfer *t = &state->transfer;
 	uint64_t failure = 0;
 
 	if (!(may_fail ? shunt_dev_is_active(state) : shunt_dev_is_cued(state)) ||
@@ -339,7 +339,7 @@ SHUNT_DEV_SLOW bool shunt_dev_step(struct shunt_dev_state *state, uint32_t threa
 }
 
 /* Lets partitions of a send go, or all of a plain one from pageable memory. */
-SHUNT_DEV_INLINE void shunt_dev_mark_ready(const struct shunt_device_transfer *t, uint32_t first,
+SHUNT_DEV_INLINE void shunt_dev_mark_ready(const struct shunt_kernel_transfer *t, uint32_t first,
 					   uint32_t count)
 {
 	shunt_dev_fence();

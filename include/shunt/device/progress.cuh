@@ -32,7 +32,7 @@
 struct shunt_dev_wait {
 	struct shunt_dev_hub *hub;
 	/* Its own transfer, or NULL. */
-	const struct shunt_device_transfer *transfer;
+	const struct shunt_kernel_transfer *transfer;
 	/* It ends once the word, if there is one, has reached the value. */
 	const uint64_t *word;
 	uint64_t value;
@@ -52,7 +52,7 @@ struct shunt_dev_wait {
 };
 
 SHUNT_DEV_INLINE void shunt_dev_wait_init(struct shunt_dev_wait *wait, struct shunt_dev_hub *hub,
-					  const struct shunt_device_transfer *transfer)
+					  const struct shunt_kernel_transfer *transfer)
 {
 	wait->hub = hub;
 	wait->transfer = transfer;
@@ -114,7 +114,7 @@ SHUNT_DEV_INLINE void shunt_dev_look_at_board(struct shunt_dev_hub *hub)
 /* Whether a failure or the deadline ends the wait. */
 SHUNT_DEV_INLINE bool shunt_dev_must_give_up(struct shunt_dev_wait *wait)
 {
-	const struct shunt_device_transfer *t = wait->transfer;
+	const struct shunt_kernel_transfer *t = wait->transfer;
 	struct shunt_dev_hub *hub = wait->hub;
 	uint64_t now = shunt_dev_now_ns(), looked_at = shunt_dev_load(&hub->looked_at);
 
@@ -150,7 +150,7 @@ SHUNT_DEV_INLINE bool shunt_dev_has_lost_patience(struct shunt_dev_wait *wait)
 
 SHUNT_DEV_INLINE bool shunt_dev_is_over(const struct shunt_dev_wait *wait)
 {
-	const struct shunt_device_transfer *t = wait->transfer;
+	const struct shunt_kernel_transfer *t = wait->transfer;
 
 	if (wait->word && shunt_dev_load(wait->word) >= wait->value)
 		return true;
@@ -169,7 +169,7 @@ SHUNT_DEV_INLINE bool shunt_dev_is_over(const struct shunt_dev_wait *wait)
 SHUNT_DEV_SLOW bool shunt_dev_next_task(struct shunt_dev_wait *wait, uint32_t threads,
 					struct shunt_dev_task *task)
 {
-	const struct shunt_device_transfer *t = wait->transfer;
+	const struct shunt_kernel_transfer *t = wait->transfer;
 	bool is_mapped = t && t->flags & SHUNT_DEV_MAPPED;
 	bool takes_cells = is_mapped && !(t->flags & SHUNT_DEV_SEND) && shunt_dev_needs_offer(t);
 
@@ -247,7 +247,7 @@ SHUNT_DEV_SLOW int shunt_dev_advance(enum shunt_scope scope, struct shunt_dev_wa
 }
 
 /* Works on an active run, and with no SHUNT_DEV_OWN_ONLY on all else too, while there is work. */
-SHUNT_DEV_SLOW void shunt_dev_help(enum shunt_scope scope, const struct shunt_device_transfer *t,
+SHUNT_DEV_SLOW void shunt_dev_help(enum shunt_scope scope, const struct shunt_kernel_transfer *t,
 				   uint32_t flags, uint64_t patience_ns)
 {
 	struct shunt_dev_wait wait;
@@ -259,7 +259,7 @@ SHUNT_DEV_SLOW void shunt_dev_help(enum shunt_scope scope, const struct shunt_de
 }
 
 /* Waits for the end of the run whose number the leader gives. */
-SHUNT_DEV_SLOW int shunt_dev_await(enum shunt_scope scope, const struct shunt_device_transfer *t,
+SHUNT_DEV_SLOW int shunt_dev_await(enum shunt_scope scope, const struct shunt_kernel_transfer *t,
 				   uint64_t number, uint32_t flags)
 {
 	struct shunt_dev_wait wait;

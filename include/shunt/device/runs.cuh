@@ -16,26 +16,26 @@ struct shunt_dev_run {
 	uint64_t number, ticket;
 };
 
-SHUNT_DEV_INLINE struct shunt_dev_tally *shunt_dev_tally_of(const struct shunt_device_transfer *t)
+SHUNT_DEV_INLINE struct shunt_dev_tally *shunt_dev_tally_of(const struct shunt_kernel_transfer *t)
 {
 	return t->flags & SHUNT_DEV_MAPPED ? &t->state->tally : &t->record->tally;
 }
 
 /* The tally whose `ended` and `outcome` the program may go by. */
-SHUNT_DEV_INLINE struct shunt_dev_tally *shunt_dev_ends_of(const struct shunt_device_transfer *t)
+SHUNT_DEV_INLINE struct shunt_dev_tally *shunt_dev_ends_of(const struct shunt_kernel_transfer *t)
 {
 	return t->flags & SHUNT_DEV_PROXY_ENDS ? &t->record->tally : &t->state->tally;
 }
 
 /* The place's last holder may have counted in the other tally. */
-SHUNT_DEV_INLINE uint64_t shunt_dev_count(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE uint64_t shunt_dev_count(const struct shunt_kernel_transfer *t,
 					  const uint64_t *word)
 {
 	return shunt_dev_max(shunt_dev_load(word), t->base);
 }
 
 /* Acquires what was done before the run's end was written. */
-SHUNT_DEV_INLINE void shunt_dev_acquire_end(const struct shunt_device_transfer *t)
+SHUNT_DEV_INLINE void shunt_dev_acquire_end(const struct shunt_kernel_transfer *t)
 {
 	if (t->flags & SHUNT_DEV_PROXY_ENDS)
 		shunt_dev_fence_system();
@@ -54,13 +54,13 @@ SHUNT_DEV_INLINE struct shunt_dev_slot *shunt_dev_slot_of(struct shunt_dev_chann
 	return &channel->slots[ticket % SHUNT_DEV_SLOTS];
 }
 
-SHUNT_DEV_INLINE char *shunt_dev_payload_of(const struct shunt_device_transfer *t, uint64_t ticket)
+SHUNT_DEV_INLINE char *shunt_dev_payload_of(const struct shunt_kernel_transfer *t, uint64_t ticket)
 {
 	return t->slots + ticket % SHUNT_DEV_SLOTS * t->slot_bytes;
 }
 
 /* Takes the run's place in its channel's order. Returns whether the run before has ended. */
-SHUNT_DEV_INLINE bool shunt_dev_begin(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE bool shunt_dev_begin(const struct shunt_kernel_transfer *t,
 				      struct shunt_dev_run *run)
 {
 	uint64_t started, known;
@@ -78,7 +78,7 @@ SHUNT_DEV_INLINE bool shunt_dev_begin(const struct shunt_device_transfer *t,
 }
 
 /* The lowest segment that holds all of the buffer, counted from 1, or 0. */
-SHUNT_DEV_INLINE uint64_t shunt_dev_find_segment(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE uint64_t shunt_dev_find_segment(const struct shunt_kernel_transfer *t,
 						 uint64_t *offset)
 {
 	const struct shunt_dev_hub *hub = t->hub;
@@ -104,22 +104,22 @@ SHUNT_DEV_INLINE void shunt_dev_set_cue(struct shunt_dev_state *state, const uin
 	shunt_dev_store(&state->cue_stamp, stamp);
 }
 
-SHUNT_DEV_INLINE bool shunt_dev_needs_offer(const struct shunt_device_transfer *t)
+SHUNT_DEV_INLINE bool shunt_dev_needs_offer(const struct shunt_kernel_transfer *t)
 {
 	return t->partitions || t->length > t->slot_bytes;
 }
 
-SHUNT_DEV_INLINE uint64_t shunt_dev_partition_bytes(const struct shunt_device_transfer *t)
+SHUNT_DEV_INLINE uint64_t shunt_dev_partition_bytes(const struct shunt_kernel_transfer *t)
 {
 	return t->length / t->partitions;
 }
 
-SHUNT_DEV_INLINE uint32_t shunt_dev_mark_words(const struct shunt_device_transfer *t)
+SHUNT_DEV_INLINE uint32_t shunt_dev_mark_words(const struct shunt_kernel_transfer *t)
 {
 	return t->flags & SHUNT_DEV_SEND ? (t->partitions + 63) / 64 : t->partitions;
 }
 
-SHUNT_DEV_SLOW void shunt_dev_activate(const struct shunt_device_transfer *t, uint64_t number,
+SHUNT_DEV_SLOW void shunt_dev_activate(const struct shunt_kernel_transfer *t, uint64_t number,
 				       uint64_t ticket)
 {
 	struct shunt_dev_slot *slot = shunt_dev_slot_of(t->ours, ticket);
@@ -158,7 +158,7 @@ SHUNT_DEV_SLOW void shunt_dev_activate(const struct shunt_device_transfer *t, ui
 }
 
 /* On the proxy path: what the proxy reads once it is triggered. */
-SHUNT_DEV_INLINE void shunt_dev_record_start(const struct shunt_device_transfer *t, uint64_t number)
+SHUNT_DEV_INLINE void shunt_dev_record_start(const struct shunt_kernel_transfer *t, uint64_t number)
 {
 	shunt_dev_store(&t->record->tally.started, number);
 	shunt_dev_store(&t->record->run_length, t->length);
@@ -166,7 +166,7 @@ SHUNT_DEV_INLINE void shunt_dev_record_start(const struct shunt_device_transfer 
 }
 
 /* Hands a run that has begun, and is packed if it is a staged send, to the GPU or the proxy. */
-SHUNT_DEV_SLOW void shunt_dev_launch(const struct shunt_device_transfer *t, uint64_t number,
+SHUNT_DEV_SLOW void shunt_dev_launch(const struct shunt_kernel_transfer *t, uint64_t number,
 				     uint64_t ticket)
 {
 	const uint32_t pageable_send = SHUNT_DEV_PAGEABLE | SHUNT_DEV_SEND;
@@ -228,7 +228,7 @@ SHUNT_DEV_INLINE bool shunt_dev_seal(struct shunt_dev_state *state)
 }
 
 /* Lets the sender use the slot's next lap. What was read from the slot has been fenced or used. */
-SHUNT_DEV_INLINE void shunt_dev_release_slot(const struct shunt_device_transfer *t, uint64_t ticket)
+SHUNT_DEV_INLINE void shunt_dev_release_slot(const struct shunt_kernel_transfer *t, uint64_t ticket)
 {
 	uint64_t next = shunt_dev_stamped(shunt_dev_lap(ticket) + 1, 0);
 
@@ -239,7 +239,7 @@ SHUNT_DEV_INLINE void shunt_dev_release_slot(const struct shunt_device_transfer 
 /* Ends an active run, unless another user does. Either way the caller has still to leave. */
 SHUNT_DEV_SLOW void shunt_dev_end(struct shunt_dev_state *state, int64_t outcome)
 {
-	const struct shunt_device_transfer *t = &state->transfer;
+	const struct shunt_kernel_transfer *t = &state->transfer;
 	struct shunt_dev_tally *mirror = &t->record->tally;
 	uint32_t flags = t->flags, index = t->index;
 	struct shunt_dev_hub *hub = t->hub;

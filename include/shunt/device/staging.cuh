@@ -8,25 +8,25 @@
 
 #include <shunt/device/runs.cuh>
 
-SHUNT_DEV_INLINE bool shunt_dev_packs_at_start(const struct shunt_device_transfer *t)
+SHUNT_DEV_INLINE bool shunt_dev_packs_at_start(const struct shunt_kernel_transfer *t)
 {
 	const uint32_t staged_send = SHUNT_DEV_STAGED | SHUNT_DEV_SEND;
 
 	return (t->flags & staged_send) == staged_send && !t->partitions;
 }
 
-SHUNT_DEV_INLINE bool shunt_dev_unpacks(const struct shunt_device_transfer *t)
+SHUNT_DEV_INLINE bool shunt_dev_unpacks(const struct shunt_kernel_transfer *t)
 {
 	return (t->flags & (SHUNT_DEV_STAGED | SHUNT_DEV_SEND)) == SHUNT_DEV_STAGED;
 }
 
-SHUNT_DEV_INLINE bool shunt_dev_is_unpacked(const struct shunt_device_transfer *t, uint64_t number)
+SHUNT_DEV_INLINE bool shunt_dev_is_unpacked(const struct shunt_kernel_transfer *t, uint64_t number)
 {
 	return shunt_dev_count(t, &t->state->tally.unpacked) >= number;
 }
 
 /* After a fence. */
-SHUNT_DEV_INLINE void shunt_dev_note_unpacked(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE void shunt_dev_note_unpacked(const struct shunt_kernel_transfer *t,
 					      uint64_t number)
 {
 	shunt_dev_store(&t->state->tally.unpacked, number);
@@ -34,7 +34,7 @@ SHUNT_DEV_INLINE void shunt_dev_note_unpacked(const struct shunt_device_transfer
 }
 
 /* For the leader of a wait, once its group has written the buffer. */
-SHUNT_DEV_INLINE void shunt_dev_end_unpacking(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE void shunt_dev_end_unpacking(const struct shunt_kernel_transfer *t,
 					      uint64_t number)
 {
 	/* A host that sees this may go on to use the buffer. */
@@ -46,7 +46,7 @@ SHUNT_DEV_INLINE void shunt_dev_end_unpacking(const struct shunt_device_transfer
 }
 
 /* The bytes that a run has left in the staging memory. */
-SHUNT_DEV_INLINE uint64_t shunt_dev_received(const struct shunt_device_transfer *t, int64_t outcome)
+SHUNT_DEV_INLINE uint64_t shunt_dev_received(const struct shunt_kernel_transfer *t, int64_t outcome)
 {
 	if (outcome == -EMSGSIZE && !t->partitions)
 		return t->length;
@@ -54,7 +54,7 @@ SHUNT_DEV_INLINE uint64_t shunt_dev_received(const struct shunt_device_transfer 
 }
 
 /* Whether the caller's side, which is the host's or the waits', is the one to unpack the run. */
-SHUNT_DEV_INLINE bool shunt_dev_claim_unpacking(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE bool shunt_dev_claim_unpacking(const struct shunt_kernel_transfer *t,
 						uint64_t number, bool for_host)
 {
 	uint64_t *word = &t->state->unpacker, claim = 2 * number + for_host, old;
@@ -75,7 +75,7 @@ enum shunt_dev_arrival {
 
 /* For a partition that passes through the proxy. */
 SHUNT_DEV_INLINE enum shunt_dev_arrival
-shunt_dev_claim_partition(const struct shunt_device_transfer *t, uint32_t partition,
+shunt_dev_claim_partition(const struct shunt_kernel_transfer *t, uint32_t partition,
 			  uint64_t number)
 {
 	uint64_t stamp = shunt_dev_stamped(t->serial, (uint32_t)number), runs[2];
@@ -92,7 +92,7 @@ shunt_dev_claim_partition(const struct shunt_device_transfer *t, uint32_t partit
 
 /* Unpacks it if it has landed and nobody else does. Returns whether it is whole. */
 SHUNT_DEV_SLOW bool shunt_dev_take_partition(enum shunt_scope scope,
-					     const struct shunt_device_transfer *t,
+					     const struct shunt_kernel_transfer *t,
 					     uint32_t partition, uint64_t number)
 {
 	uint64_t bytes = shunt_dev_partition_bytes(t);
@@ -112,14 +112,14 @@ SHUNT_DEV_SLOW bool shunt_dev_take_partition(enum shunt_scope scope,
 }
 
 /* For the leader of a wait, before the run ends: whether unpacking it falls to the wait. */
-SHUNT_DEV_INLINE bool shunt_dev_will_unpack(const struct shunt_device_transfer *t, uint64_t number)
+SHUNT_DEV_INLINE bool shunt_dev_will_unpack(const struct shunt_kernel_transfer *t, uint64_t number)
 {
 	return shunt_dev_unpacks(t) && !shunt_dev_is_unpacked(t, number) &&
 	       shunt_dev_claim_unpacking(t, number, false);
 }
 
 /* For the same, once it has ended. */
-SHUNT_DEV_INLINE void shunt_dev_plan_unpacking(const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE void shunt_dev_plan_unpacking(const struct shunt_kernel_transfer *t,
 					       uint64_t number, int64_t outcome, bool is_ours,
 					       struct shunt_dev_unpacking *plan)
 {
@@ -136,7 +136,7 @@ SHUNT_DEV_INLINE void shunt_dev_plan_unpacking(const struct shunt_device_transfe
 }
 
 /* One of `shares` groups' part in carrying out the leader's plan. */
-SHUNT_DEV_SLOW void shunt_dev_unpack(enum shunt_scope scope, const struct shunt_device_transfer *t,
+SHUNT_DEV_SLOW void shunt_dev_unpack(enum shunt_scope scope, const struct shunt_kernel_transfer *t,
 				     struct shunt_dev_unpacking plan, uint32_t share,
 				     uint32_t shares)
 {

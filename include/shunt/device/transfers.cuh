@@ -12,7 +12,7 @@
 #define SHUNT_DEV_WILL_WAIT (1u << 1)
 
 SHUNT_DEV_SLOW void shunt_dev_start_slowly(enum shunt_scope scope,
-					   const struct shunt_device_transfer *t, uint64_t number,
+					   const struct shunt_kernel_transfer *t, uint64_t number,
 					   uint64_t ticket, bool is_settled, uint32_t how)
 {
 	bool sends = t->flags & SHUNT_DEV_SEND, is_mapped = t->flags & SHUNT_DEV_MAPPED;
@@ -37,7 +37,7 @@ SHUNT_DEV_SLOW void shunt_dev_start_slowly(enum shunt_scope scope,
 }
 
 SHUNT_DEV_INLINE void shunt_dev_note_awaited(enum shunt_scope scope,
-					     const struct shunt_device_transfer *t, uint64_t number)
+					     const struct shunt_kernel_transfer *t, uint64_t number)
 {
 	if (!shunt_dev_leads(scope))
 		return;
@@ -49,7 +49,7 @@ SHUNT_DEV_INLINE void shunt_dev_note_awaited(enum shunt_scope scope,
  * Returns the message's length if the run has already ended, and else -EINPROGRESS. The leader gets
  * the run's number.
  */
-SHUNT_DEV_INLINE int shunt_dev_start(enum shunt_scope scope, const struct shunt_device_transfer *t,
+SHUNT_DEV_INLINE int shunt_dev_start(enum shunt_scope scope, const struct shunt_kernel_transfer *t,
 				     uint32_t how, uint64_t *number)
 {
 	struct shunt_dev_run run = { 0, 0 };
@@ -72,7 +72,7 @@ SHUNT_DEV_INLINE int shunt_dev_start(enum shunt_scope scope, const struct shunt_
 
 /* The run that a wait is for: the last to start, `least`, or with `counts` the next in turn. */
 SHUNT_DEV_INLINE uint64_t shunt_dev_awaited_run(enum shunt_scope scope,
-						const struct shunt_device_transfer *t,
+						const struct shunt_kernel_transfer *t,
 						uint64_t least, bool counts)
 {
 	const struct shunt_dev_tally *tally = shunt_dev_tally_of(t);
@@ -91,7 +91,7 @@ SHUNT_DEV_INLINE uint64_t shunt_dev_awaited_run(enum shunt_scope scope,
  * gives the leader what there is to unpack.
  */
 SHUNT_DEV_INLINE int64_t shunt_dev_await_outcome(enum shunt_scope scope,
-						 const struct shunt_device_transfer *t,
+						 const struct shunt_kernel_transfer *t,
 						 uint64_t number, struct shunt_dev_unpacking *plan)
 {
 	const struct shunt_dev_tally *ends = shunt_dev_ends_of(t);
@@ -120,7 +120,7 @@ SHUNT_DEV_INLINE int64_t shunt_dev_await_outcome(enum shunt_scope scope,
 }
 
 SHUNT_DEV_SLOW int64_t shunt_dev_finish_slowly(enum shunt_scope scope,
-					       const struct shunt_device_transfer *t,
+					       const struct shunt_kernel_transfer *t,
 					       uint64_t number, uint32_t how)
 {
 	struct shunt_dev_unpacking plan;
@@ -138,7 +138,7 @@ SHUNT_DEV_SLOW int64_t shunt_dev_finish_slowly(enum shunt_scope scope,
 
 /* Sees the run whose number the leader gives to its end, and returns its outcome. */
 SHUNT_DEV_INLINE int64_t shunt_dev_finish(enum shunt_scope scope,
-					  const struct shunt_device_transfer *t, uint64_t number,
+					  const struct shunt_kernel_transfer *t, uint64_t number,
 					  uint32_t how)
 {
 	int length = -EINPROGRESS;

@@ -25,13 +25,13 @@
 	X(channel_open)        \
 	X(channel_close)       \
 	X(channel_query)       \
-	X(send_init)           \
-	X(recv_init)           \
-	X(transfer_free)       \
+	X(send_create)         \
+	X(recv_create)         \
+	X(transfer_destroy)    \
 	X(transfer_on_awaited) \
 	X(transfer_start)      \
 	X(transfer_wait)       \
-	X(transfer_device)     \
+	X(transfer_for_kernel) \
 	X(partition_ready)     \
 	X(partition_arrived)   \
 	X(enqueue_start)       \

@@ -56,7 +56,7 @@ const char *describe_result(int result)
 		return "the message was longer than its receive, or unlike its partitioned one";
 	if (result == -EBADF)
 		return "its communicator was freed before it started";
-	if (result != -ETIMEDOUT || runtime.carrier != CARRIER_SHUNT)
+	if (result != -ETIME || runtime.carrier != CARRIER_SHUNT)
 		return shunt.last_error();
 	snprintf(text, sizeof(text), "%s. If the peer answers with plain MPI calls, set %s=1",
 		 shunt.last_error(), USE_MPI_SETTING);

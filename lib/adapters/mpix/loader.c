@@ -5,7 +5,9 @@
 
 #include "acx.h"
 
-#define LIBRARY "libshunt.so.0"
+#define LIBRARY "libshunt.so.1"
+/* A later library may have a newer default for a call, with other structs. */
+#define SYMBOL_VERSION "SHUNT_1.0"
 
 struct shunt_calls shunt;
 
@@ -30,7 +32,7 @@ int load_libshunt(void)
 			    "add its folder to LD_LIBRARY_PATH",
 			    LIBSHUNT_FOLDER, dlerror());
 	for (size_t i = 0; i < sizeof(symbols) / sizeof(symbols[0]); i++) {
-		*symbols[i].pointer = dlsym(library, symbols[i].name);
+		*symbols[i].pointer = dlvsym(library, symbols[i].name, SYMBOL_VERSION);
 		if (!*symbols[i].pointer)
 			return fail(MPI_ERR_OTHER, "this Shunt is too old: %s", dlerror());
 	}

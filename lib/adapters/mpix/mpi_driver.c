@@ -67,4 +67,6 @@ static void cancel(void *user)
 	MPI_Wait(&request->carried, MPI_STATUS_IGNORE);
 }
 
-const struct shunt_channel_driver mpi_driver = { .start = start, .test = test, .cancel = cancel };
+const struct shunt_channel_driver mpi_driver = {
+	.size = sizeof(mpi_driver), .start = start, .test = test, .cancel = cancel
+};

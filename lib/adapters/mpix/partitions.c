@@ -117,7 +117,7 @@ static int make_prequest(struct request *request)
 	int error = MPI_SUCCESS;
 
 	if (request->transfer)
-		error = check_shunt(shunt.transfer_device(request->transfer, &filled.transfer));
+		error = check_shunt(shunt.transfer_for_kernel(request->transfer, &filled.transfer));
 	if (!error)
 		error = prequest_take(&request->prequest);
 	if (!error)

@@ -142,7 +142,7 @@ void request_free(MPIX_Request *handle)
 	if (request->prequest)
 		request->prequest->is_void = 1;
 	if (request->transfer)
-		shunt.transfer_free(request->transfer);
+		shunt.transfer_destroy(request->transfer);
 	else
 		destroy(request);
 }

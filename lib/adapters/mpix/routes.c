@@ -101,8 +101,8 @@ static int make_transfer(struct request *request, struct shunt_channel *channel,
 {
 	if (request->message.is_send)
 		return check_shunt(
-			shunt.send_init(channel, buffer, length, attr, &request->transfer));
-	return check_shunt(shunt.recv_init(channel, buffer, length, attr, &request->transfer));
+			shunt.send_create(channel, buffer, length, attr, &request->transfer));
+	return check_shunt(shunt.recv_create(channel, buffer, length, attr, &request->transfer));
 }
 
 static int compare_series(const void *first, const void *second)

@@ -26,7 +26,7 @@ static int wait_for_end(struct request *request, struct shunt_transfer_status *e
 	double deadline = MPI_Wtime() + (double)runtime.timeout_s;
 	int result, is_found;
 
-	while ((result = shunt.transfer_wait(request->transfer, SLICE_MS, end)) == -EINPROGRESS) {
+	while ((result = shunt.transfer_wait(request->transfer, SLICE_MS, end)) == -ETIMEDOUT) {
 		MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &is_found,
 			   MPI_STATUS_IGNORE);
 		if (has_deadline && MPI_Wtime() > deadline) {

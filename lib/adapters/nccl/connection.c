@@ -215,7 +215,7 @@ int connections_listen_for_peers(struct lane *lane)
 	int error = 0;
 
 	for (int type = NOTE_OPEN; type <= NOTE_CLOSED && !error; type++)
-		error = shunt_am_register(lane->worker, type, on_note, lane);
+		error = shunt_am_set_handler(lane->worker, type, on_note, lane);
 	return error;
 }
 

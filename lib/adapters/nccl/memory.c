@@ -88,7 +88,7 @@ static nccl_result prepare_for_gpu(struct lane *lane, void *address)
 
 	lane_enter(lane);
 	error = shunt_tag_recv(lane->worker, SHUNT_ANY_PEER, address, 1, tag_of(0, 0),
-			       SHUNT_TAG_EXACT, NULL, &request);
+			       SHUNT_MASK_EXACT, NULL, &request);
 	if (error)
 		result = fail(error, "cannot use the GPU memory at %p: %s", address,
 			      shunt_last_error());

@@ -95,7 +95,7 @@ static int start(struct transfer *transfer)
 	if (!((uintptr_t)transfer->buffer % sizeof(uint64_t)))
 		attr.flags |= SHUNT_OP_WHOLE_WORDS;
 	return shunt_tag_recv(connection->lane->worker, peer, transfer->buffer, transfer->length,
-			      tag, SHUNT_TAG_EXACT, &attr, &transfer->request);
+			      tag, SHUNT_MASK_EXACT, &attr, &transfer->request);
 }
 
 static void post(struct lane *lane, struct transfer *transfer)

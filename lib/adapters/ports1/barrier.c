@@ -88,7 +88,7 @@ static int flush_dma(void)
 {
 	struct shunt_request *request;
 
-	return from_shunt(shunt_flush(runtime->worker, SHUNT_ANY_PEER, &request)) ?:
+	return from_shunt(shunt_rma_flush(runtime->worker, SHUNT_ANY_PEER, &request)) ?:
 		       await_request(&request, NULL);
 }
 

@@ -23,7 +23,7 @@ static int find_source(int source, int tag, struct shunt_peer **peer, uint64_t *
 {
 	int error = tag == PORTS1_ANY_TAG ? 0 : check_tag(tag);
 
-	*mask = tag == PORTS1_ANY_TAG ? SHUNT_TAG_ANY : SHUNT_TAG_EXACT;
+	*mask = tag == PORTS1_ANY_TAG ? SHUNT_MASK_ANY : SHUNT_MASK_EXACT;
 	*peer = SHUNT_ANY_PEER;
 	return error || source == PORTS1_ANY_SOURCE ? error : peer_of(source, peer);
 }

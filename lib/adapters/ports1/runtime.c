@@ -107,7 +107,7 @@ static int number_contexts(void)
 
 static int join(void)
 {
-	static shunt_am_handler *const handlers[] = {
+	static shunt_am_fn const handlers[] = {
 		[AM_ACTION] = on_action,
 		[AM_LOOK_UP] = on_look_up,
 		[AM_REPLY] = on_reply,
@@ -119,7 +119,7 @@ static int join(void)
 
 	error = error ?: shunt_worker_create(runtime->context, &attr, &runtime->worker);
 	for (size_t id = 0; !error && id < sizeof(handlers) / sizeof(handlers[0]); id++)
-		error = shunt_am_register(runtime->worker, id, handlers[id], NULL);
+		error = shunt_am_set_handler(runtime->worker, id, handlers[id], NULL);
 	error = error ?: shunt_job_join(runtime->worker, NULL, wait_limit_ms(), &runtime->job);
 	return from_shunt(error);
 }

@@ -213,6 +213,7 @@ static int wr_qp_abandoned(struct shunt_hca_qp *base)
 }
 
 static const struct shunt_message_ops wr_message_ops = {
+	.size = sizeof(struct shunt_message_ops),
 	.worker_create = wr_worker_create,
 	.worker_destroy = wr_worker_destroy,
 	.worker_fd = wr_worker_fd,

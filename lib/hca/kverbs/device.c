@@ -116,7 +116,7 @@ static void describe(const struct shunt_hca *hca, struct shunt_device_info *info
 	info->max_cq_depth = limits->cq_depth;
 	info->max_sge = limits->sge;
 	info->max_inline = limits->inline_bytes;
-	strcpy(info->protocol, "ibverbs");
+	strcpy(info->wire, "ibverbs");
 	ib_port_describe(&hca->port, info);
 }
 

@@ -127,6 +127,7 @@ static int loop_worker_create(struct shunt_hca *hca, struct shunt_hca_worker **c
 }
 
 const struct shunt_message_ops loop_messages = {
+	.size = sizeof(struct shunt_message_ops),
 	.worker_create = loop_worker_create,
 	.worker_destroy = loop_worker_destroy,
 	.worker_fd = loop_worker_fd,

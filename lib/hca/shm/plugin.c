@@ -218,6 +218,7 @@ static void shm_close_device(struct shunt_hca *hca)
 }
 
 static const struct shunt_message_ops shm_messages = {
+	.size = sizeof(struct shunt_message_ops),
 	.worker_create = shm_worker_create,
 	.worker_destroy = shm_worker_destroy,
 	.worker_fd = shm_worker_fd,

@@ -98,6 +98,7 @@ static void tcp_close(struct shunt_hca *hca)
 }
 
 static const struct shunt_message_ops tcp_messages = {
+	.size = sizeof(struct shunt_message_ops),
 	.worker_create = tcp_worker_create,
 	.worker_destroy = tcp_worker_destroy,
 	.worker_fd = tcp_worker_fd,

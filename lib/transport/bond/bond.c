@@ -291,6 +291,7 @@ static int is_abandoned(struct shunt_hca_qp *qp)
 }
 
 static const struct shunt_message_ops bond_ops = {
+	.size = sizeof(struct shunt_message_ops),
 	.service = service_rails,
 	.poll = poll_rails,
 	.qp_abandoned = is_abandoned,

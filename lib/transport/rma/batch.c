@@ -6,7 +6,7 @@
 
 #include "transport/rma/flow.h"
 #include "transport/threads.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 static __force_inline bool take_block(struct batch_op *batch, struct rma_block *block)
 {
@@ -131,7 +131,7 @@ static int post(struct shunt_remote *remote, enum rma_kind kind, uint64_t offset
 	struct batch_op *batch;
 	int error = given ? rma_check_remote(remote) : fail(-EINVAL, "the batch is NULL");
 
-	error = error ?: sized_read(&asked, sizeof(asked), given, "shunt_batch");
+	error = error ?: sized_read(&asked, given, shunt_batch);
 	error = error ?: rma_check_range(remote, kind, offset, 0);
 	error = error ?: create_batch(remote, offset, buffer, length, &asked, &batch);
 	if (error)

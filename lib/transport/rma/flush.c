@@ -118,7 +118,8 @@ static int queue_flush(struct shunt_worker *worker, struct rma_flow *flow,
 	return 0;
 }
 
-int shunt_flush(struct shunt_worker *worker, struct shunt_peer *peer, struct shunt_request **handle)
+int shunt_rma_flush(struct shunt_worker *worker, struct shunt_peer *peer,
+		    struct shunt_request **handle)
 {
 	guard_worker(worker);
 	int error = worker_check(worker) ?: peer ? peer_check(peer) : 0;
@@ -144,7 +145,7 @@ int shunt_flush(struct shunt_worker *worker, struct shunt_peer *peer, struct shu
 	return error;
 }
 
-int shunt_fence(struct shunt_peer *peer)
+int shunt_rma_fence(struct shunt_peer *peer)
 {
 	guard_peer(peer);
 	int error = peer_check(peer);

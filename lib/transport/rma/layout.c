@@ -54,27 +54,27 @@ int shunt_layout_create(const struct shunt_block *blocks, size_t count,
 	return 0;
 }
 
-int shunt_layout_create_strided(size_t block_length, const struct shunt_dimension *dimensions,
+int shunt_layout_create_strided(size_t block_length, const struct shunt_stride *dimensions,
 				unsigned int nr_dimensions, struct shunt_layout **layout)
 {
 	uint64_t end = block_length, reach;
 	uint32_t count = 1;
 	int error;
 
-	if (!dimensions || !nr_dimensions || nr_dimensions > SHUNT_LAYOUT_DIMENSIONS)
+	if (!dimensions || !nr_dimensions || nr_dimensions > SHUNT_MAX_STRIDES)
 		return fail(-EINVAL, "a strided layout has from 1 to %d dimensions, not %u",
-			    SHUNT_LAYOUT_DIMENSIONS, dimensions ? nr_dimensions : 0);
+			    SHUNT_MAX_STRIDES, dimensions ? nr_dimensions : 0);
 	for (unsigned int i = 0; i < nr_dimensions; i++) {
 		uint64_t steps = max_u64(dimensions[i].count, 1) - 1;
 
 		if (__builtin_mul_overflow(count, dimensions[i].count, &count))
 			return fail_too_many();
-		if (__builtin_mul_overflow(steps, dimensions[i].stride, &reach) ||
+		if (dimensions[i].stride < 0 ||
+		    __builtin_mul_overflow(steps, dimensions[i].stride, &reach) ||
 		    !range_within(end, reach, PTRDIFF_MAX))
-			return fail(
-				-EINVAL,
-				"dimension %u ends beyond all memory; was its stride, or the blocks' length, negative?",
-				i);
+			return fail(-EINVAL,
+				    "dimension %u has a negative stride, or ends beyond all memory",
+				    i);
 		end += reach;
 	}
 	error = allocate(0, layout);

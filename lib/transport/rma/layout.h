@@ -15,7 +15,7 @@ struct shunt_layout {
 	uint64_t block_length;
 	/* No block ends beyond it. */
 	uint64_t end;
-	struct shunt_dimension dimensions[SHUNT_LAYOUT_DIMENSIONS];
+	struct shunt_stride dimensions[SHUNT_MAX_STRIDES];
 	struct shunt_block blocks[];
 };
 
@@ -23,7 +23,7 @@ struct shunt_layout {
 static __force_inline struct shunt_block layout_block(const struct shunt_layout *layout,
 						      uint32_t index)
 {
-	const struct shunt_dimension *dimension = layout->dimensions;
+	const struct shunt_stride *dimension = layout->dimensions;
 	uint64_t offset = 0;
 
 	if (!layout->nr_dimensions)

@@ -3,7 +3,7 @@
 #include "transport/observe.h"
 #include "transport/rma/flow.h"
 #include "transport/threads.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 /* Longer copies leave the gate now and then. */
 #define MAX_QUICK_BYTES (64 * KIB)
@@ -55,7 +55,7 @@ int rma_check_signal(struct shunt_remote *remote, const struct shunt_signal *giv
 		     struct rma_word *word)
 {
 	struct shunt_signal signal;
-	int error = given ? sized_read(&signal, sizeof(signal), given, "shunt_signal") :
+	int error = given ? sized_read(&signal, given, shunt_signal) :
 			    fail(-EINVAL, "the signal is NULL");
 
 	if (error)

@@ -8,7 +8,7 @@
 #include "transport/bond/bond.h"
 #include "transport/rma/flow.h"
 #include "transport/threads.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 int shunt_remote_open(struct shunt_peer *peer, const void *bytes, size_t length,
 		      struct shunt_remote **opened)
@@ -285,5 +285,5 @@ int shunt_remote_query(struct shunt_remote *remote, const void *buffer, size_t l
 	info.address = remote->key.address;
 	info.length = remote->key.length;
 	info.memory = remote->key.kind;
-	return sized_write(theirs, &info, sizeof(info), "shunt_remote_info");
+	return sized_write(theirs, &info, shunt_remote_info);
 }

@@ -11,7 +11,7 @@
 
 #include "transport/threads.h"
 #include "util/secret.h"
-#include "util/settings.h"
+#include "util/sized.h"
 
 /* The kernel ors 0 into the word that holds the byte, atomically, or says that it cannot. */
 static bool is_writable(const char *byte)
@@ -59,7 +59,7 @@ static int describe(struct shunt_window *window, size_t length,
 	struct shunt_worker *worker = window->worker;
 	struct window_key *key = &window->key;
 	struct shunt_window_attr attr;
-	int error = sized_read(&attr, sizeof(attr), given, "shunt_window_attr");
+	int error = sized_read(&attr, given, shunt_window_attr);
 
 	if (error)
 		return error;

@@ -259,6 +259,7 @@ static const void *peek(struct shunt_hca_qp *base, uint32_t *length)
 }
 
 static const struct shunt_message_ops messages = {
+	.size = sizeof(struct shunt_message_ops),
 	.worker_create = worker_create,
 	.worker_destroy = worker_destroy,
 	.worker_fd = worker_fd,

@@ -119,7 +119,7 @@ void move_batch(const struct step *step)
 		return;
 	block = task->buffer.length / BATCH_BLOCKS;
 	expect(!shunt_layout_create_strided(
-		       block, &(struct shunt_dimension){ BATCH_BLOCKS, block + 8 }, 1, &layout),
+		       block, &(struct shunt_stride){ BATCH_BLOCKS, block + 8 }, 1, &layout),
 	       "no layout can be made");
 	batch.remote.layout = layout;
 	task_started(task,
@@ -139,10 +139,10 @@ void fence_and_flush(const struct step *step)
 
 	if (!checked(shunt_remote_query(remote_of(step, step->which), NULL, 0, &info)))
 		expect_tame(info.why);
-	checked(shunt_fence(peer_of_end(end)));
+	checked(shunt_rma_fence(peer_of_end(end)));
 	if (task)
-		task_started(task, shunt_flush(end->worker, step->how & 1 ? NULL : end->peer,
-					       &task->request));
+		task_started(task, shunt_rma_flush(end->worker, step->how & 1 ? NULL : end->peer,
+						   &task->request));
 	duet_go_on(step);
 }
 

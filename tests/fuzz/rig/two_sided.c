@@ -43,7 +43,7 @@ void receive_tagged(const struct step *step)
 			     shunt_tag_recv(
 				     end->worker, step->which & ANY_PEER ? NULL : peer_of_end(end),
 				     task->buffer.bytes, task->buffer.length, step->value % NR_TAGS,
-				     step->which & ANY_TAG ? SHUNT_TAG_ANY : SHUNT_TAG_EXACT,
+				     step->which & ANY_TAG ? SHUNT_MASK_ANY : SHUNT_MASK_EXACT,
 				     attr.flags ? &attr : NULL, &task->request));
 	}
 	duet_go_on(step);
@@ -115,7 +115,7 @@ static void handle(void *end, const struct shunt_am *message)
 void handlers_register(struct end *end)
 {
 	for (enum handler id = 0; id < HANDLER_NONE; id++)
-		shunt_am_register(end->worker, id, handle, end);
+		shunt_am_set_handler(end->worker, id, handle, end);
 }
 
 void script_add_two_sided(enum memory_choice memory)

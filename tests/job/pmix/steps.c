@@ -51,8 +51,8 @@ static void join(void)
 	require(shunt_job_size(job) > 1);
 	require(!shunt_job_peer(job, (rank + 1) % shunt_job_size(job), &peer));
 	require(!shunt_tag_send(peer, &rank, sizeof(rank), 0, NULL, &sending));
-	require(!shunt_tag_recv(worker, SHUNT_ANY_PEER, &from, sizeof(from), 0, SHUNT_TAG_ANY, NULL,
-				&receiving));
+	require(!shunt_tag_recv(worker, SHUNT_ANY_PEER, &from, sizeof(from), 0, SHUNT_MASK_ANY,
+				NULL, &receiving));
 	require(!shunt_wait(&receiving, TEST_TIMEOUT_MS, &status));
 	require(!shunt_wait(&sending, TEST_TIMEOUT_MS, NULL));
 	require(shunt_job_rank_of(job, status.peer) == from);

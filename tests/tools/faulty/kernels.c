@@ -29,7 +29,7 @@ static void step_kernel(void *parameter)
 
 static void loop_kernel(void *parameter)
 {
-	run_loop(SHUNT_THREAD, parameter);
+	run_loop(SHUNT_SCOPE_THREAD, parameter);
 }
 
 void __wrap_gpu_load_kernels(const char *const *names, void **kernels, size_t count)

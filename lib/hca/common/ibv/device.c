@@ -193,7 +193,7 @@ static int describe(struct nic *nic, struct shunt_device_info *info)
 		return nic_fail_pinning(nic_errno(), "create a PD", 0);
 	info->caps = SHUNT_CAP_CONNECTS | SHUNT_CAP_ORDERED | SHUNT_CAP_PINS |
 		     SHUNT_CAP_SILENT_DEATH | (attr->atomic_cap ? SHUNT_CAP_ATOMICS : 0);
-	strcpy(info->protocol, "ibverbs");
+	strcpy(info->wire, "ibverbs");
 	info->max_qp_depth = attr->max_qp_wr;
 	info->max_cq_depth = attr->max_cqe;
 	info->max_sge = min_u64(min_u64(attr->max_sge, attr->max_sge_rd ?: 1), NIC_MAX_SGE);
