@@ -27,6 +27,9 @@ $(O)/bin/shunt_perftest: $(PERFTEST_KERNELS)
 $(O)/bench/event_cost: $(call objects,tools/bench/event_cost.c) $(LIBSHUNT)
 	$(call quiet,LINK) $(LINK) $< $(LINK_LIBSHUNT) -o $@
 
+$(O)/bench/bare: $(call objects,tools/bench/bare.c)
+	$(call quiet,LINK) $(LINK) $< -o $@
+
 MPI_PINGPONG := $(if $(and $(HAS_MPI),$(KERNEL_IMAGE)),$(O)/bench/mpi_pingpong)
 
 $(O)/bench/mpi_pingpong: tools/bench/mpi_pingpong.cu $(PUBLIC_HEADERS) $(LIBMPIX)
@@ -36,7 +39,7 @@ $(O)/bench/mpi_pingpong: tools/bench/mpi_pingpong.cu $(PUBLIC_HEADERS) $(LIBMPIX
 # So that CI compiles it.
 check-werror: $(if $(WERROR),$(MPI_PINGPONG))
 
-all: $(TOOLS) $(O)/bench/event_cost
+all: $(TOOLS) $(O)/bench/bare $(O)/bench/event_cost
 
 .PHONY: bench bench-gpu demo
 

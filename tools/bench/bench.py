@@ -16,7 +16,9 @@ import nccl
 import rails
 import rows
 import scale
+import sweep
 import tracing
+from bare import Bare
 from compare import LINE, Entrant, compare, fastest, print_columns, show, verdict
 from contenders import KIB, BenchError, Shunt, Ucx
 
@@ -58,6 +60,15 @@ def bench_plugin(options, plugin, repeats):
     for row in chosen:
         compare(shunt, fastest(ucxs, row), row, repeats)
     return True
+
+
+def bench_bare(options: argparse.Namespace, shunt: Shunt, repeats: int) -> bool:
+    chosen = select(options, "bare", rows.BARE_ROWS)
+    if chosen:
+        print_columns("bare (shm)")
+    for row in chosen:
+        compare(Entrant(shunt), Entrant(Bare(options.tools, options.cpus)), row, repeats)
+    return bool(chosen)
 
 
 def bench_idle(options, shunt, repeats):
@@ -120,7 +131,11 @@ def bench_host(options):
     shunt = Shunt(options.tools, options.cpus, "shm")
     repeats = options.repeats or 7
     print_heading(shunt, cpu_name(), repeats)
+    if options.sweep:
+        sweep.bench(shunt, find_ucxs(options, UCX_TRANSPORTS["shm"]), repeats, options.sweep)
+        return True
     return any([*(bench_plugin(options, plugin, repeats) for plugin in rows.HOST_ROWS),
+                bench_bare(options, shunt, repeats),
                 bench_idle(options, shunt, repeats),
                 bench_tracing(options, repeats),
                 bench_instructions(options),
@@ -220,6 +235,8 @@ def main():
     parser.add_argument("--repeats", type=positive, metavar="N", help="pairs for each row")
     parser.add_argument("--only", type=pattern, default="", metavar="REGEX",
                         help="selects rows by section and label, as in 'tcp 8 B'")
+    parser.add_argument("--sweep", metavar="FILE.svg",
+                        help="in place of the host's rows, measures shm at every size and plots that")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     # So that servers and the MPS daemon are stopped on the way out.

@@ -76,6 +76,10 @@ HOST_ROWS = {
     ],
 }
 
+# Against two threads with no library.
+BARE_ROWS = [Row(row.job, [dataclasses.replace(row.targets[0], ratio=None)])
+             for row in HOST_ROWS["shm"] if row.job.test.startswith("tag_")]
+
 # Against Shunt with no other peer.
 IDLE_PEERS = 256
 IDLE_LATENCY = Row(Job("tag_lat", 8, 1_000_000), latency(1.2))
