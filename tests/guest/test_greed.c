@@ -131,6 +131,15 @@ static void keep_empty_regions(struct end *end)
 		registered(end, NULL, 0, ALL_RIGHTS);
 }
 
+static void pass_huge_blobs(struct end *end)
+{
+	struct shunt_broker_blob blob = { end, UINT32_MAX, 1 };
+
+	require(broker_ops.ci_data_in(end->broker, SHUNT_CONTEXT_HANDLE, &blob) == -E2BIG);
+	require(strstr(shunt_last_error(), "limit of 4096"));
+	require(add_qp(end));
+}
+
 static void hoard(int socket, void *how)
 {
 	struct end end;
@@ -151,6 +160,7 @@ static long long bytes_taken_by(void (*how)(struct end *end))
 	assert_true(!mount("none", CGROUPS, "cgroup2", 0, NULL) || errno == EBUSY);
 	assert_true(file_write(CGROUPS "/cgroup.subtree_control", "+memory"));
 	assert_ok(mkdir(CGROUP, 0755));
+	assert_true(file_write(CGROUP "/memory.max", "64M"));
 	child = child_start(hoard, &how);
 	assert_true(meet(child.socket));
 	bytes = file_number(CGROUP "/memory.stat", "kernel ");
@@ -175,6 +185,11 @@ static void test_an_object_is_small_and_counts_in_the_cgroup(void **state)
 {
 	assert_in_range(bytes_taken_by(keep_empty_regions), SMALL_OBJECTS * 200,
 			SMALL_OBJECTS * 2 * TEST_KIB);
+}
+
+static void test_a_huge_blob_is_refused_before_it_takes_memory(void **state)
+{
+	assert_in_range(bytes_taken_by(pass_huge_blobs), 0, 2 * TEST_MIB);
 }
 
 static void leave_with_a_cq(int socket, void *event_fd)
@@ -209,6 +224,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(test_a_users_namespace_shares_its_quota_but_roots_does_not),
 		cmocka_unit_test(test_queues_stay_within_the_quota_and_count_in_the_cgroup),
 		cmocka_unit_test(test_an_object_is_small_and_counts_in_the_cgroup),
+		cmocka_unit_test(test_a_huge_blob_is_refused_before_it_takes_memory),
 		cmocka_unit_test(test_an_owners_exit_signals_none_of_its_cqs),
 	};
 
