@@ -148,12 +148,16 @@ static void close_a_cycle(struct team *team)
 	struct ring ring = ring_create(team, 1, buffer.at, buffer.at + 8, 8, NULL);
 	int result;
 
+	buffer_fill(&buffer, 0, 8, team->rank);
 	must(shunt_enqueue_run(&team->queue, &ring.transfers[RING_RECEIVE], 1));
 	launch_unused_kernel(team->stream);
 	must(shunt_enqueue_start(&team->queue, &ring.transfers[RING_SEND], 1));
 	team_sync(team);
 	result = shunt_transfer_result(ring.transfers[RING_RECEIVE], NULL);
-	/* The rank whose deadline comes second may hear of the first's instead. */
+	/* The rank that is released second may get the first's message after all, or its news. */
+	require(result || buffer_holds(&buffer, 8, 8, !team->rank));
+	while (!result && !(result = shunt_hub_status(team->hub, !team->rank)))
+		test_sleep_us(1000);
 	require(result == -ETIME || result == -ECONNABORTED);
 	require(strstr(shunt_last_error(), "the GPU waited 500 ms"));
 	require(result != -ETIME || strstr(shunt_last_error(), "CUDA_MODULE_LOADING=EAGER"));
