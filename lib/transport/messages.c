@@ -160,10 +160,10 @@ static __noinline int dispatch(struct shunt_peer *peer, const void *message, uin
 	return type->handle(peer, &arrival);
 }
 
-static __force_inline bool is_next_short_eager(const struct shunt_peer *peer,
-					       const struct wire_eager *message, uint32_t length)
+static __force_inline bool is_next_eager(const struct shunt_peer *peer,
+					 const struct wire_eager *message, uint32_t length)
 {
-	return length - sizeof(*message) <= COPY_INLINE_BYTES &&
+	return length - sizeof(*message) <= EAGER_MAX_BYTES &&
 	       READ_ONCE(*(const uint64_t *)message) == expected_header(peer, WIRE_EAGER);
 }
 
@@ -188,7 +188,7 @@ static __force_inline int receive(struct shunt_worker *worker, struct shunt_peer
 		enum quick_match match = MATCH_NOT_QUICK;
 		int error;
 
-		if (likely(is_next_short_eager(peer, message, length)))
+		if (likely(is_next_eager(peer, message, length)))
 			match = tag_match_quickly(worker, peer, message,
 						  length - sizeof(struct wire_eager));
 		if (likely(match == MATCH_COMPLETED)) {

@@ -70,7 +70,7 @@ enum quick_match {
 	MATCH_NOT_QUICK,
 };
 
-/* tag_on_eager() for a short message that a receive on host memory is waiting for. */
+/* tag_on_eager() for a message that a receive on host memory is waiting for. */
 static __force_inline enum quick_match tag_match_quickly(struct shunt_worker *worker,
 							 struct shunt_peer *peer,
 							 const struct wire_eager *message,
@@ -84,12 +84,12 @@ static __force_inline enum quick_match tag_match_quickly(struct shunt_worker *wo
 	if (unlikely(request->is_special || request->length < length))
 		return MATCH_NOT_QUICK;
 	posted_del(&worker->matcher, request);
-	copy_short(request->buffer, message + 1, length);
+	copy_bytes(request->buffer, message + 1, length);
 	recv_set_message(request, peer, tag, length);
 	request->state = REQUEST_DONE;
 	worker->has_news = true;
 	observe_succeeded(request, OP_RECEIVE, SHUNT_PROTOCOL_EAGER);
-	tag_return_credit(worker, peer, ENVELOPE_CHARGE);
+	tag_return_credit(worker, peer, eager_charge(length));
 	return MATCH_COMPLETED;
 }
 

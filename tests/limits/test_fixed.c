@@ -62,6 +62,27 @@ static void a_terabyte_is_announced_and_cut_to_its_receive(void)
 	pair_close(&pair);
 }
 
+static void a_stream_that_is_being_received_takes_no_unexpected_bytes(void)
+{
+	static char out[EAGER_BYTES], in[sizeof(out)];
+	struct shunt_request *request;
+	struct pair pair;
+
+	pair_open(&pair, &(struct shunt_context_attr){ .plugins = "shm" });
+	for (size_t length = 8; length <= sizeof(out); length *= 4) {
+		pattern_fill(out, length, length);
+		for (int i = 0; i < 2; i++)
+			require(!start_send(&pair.a, out, length, 1));
+		for (int i = 0; i < 2; i++) {
+			request = start_recv(&pair.b, in, length, 1);
+			require(!shunt_wait(&request, TEST_TIMEOUT_MS, NULL));
+			require(pattern_matches(in, length, length));
+			require(!end_stats(&pair.b).unexpected_bytes);
+		}
+	}
+	pair_close(&pair);
+}
+
 static void unexpected_bytes_hold_the_sender_back(void)
 {
 	enum {
@@ -252,6 +273,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		capped_test(lengths_beyond_any_memory),
 		capped_test(a_terabyte_is_announced_and_cut_to_its_receive),
+		capped_test(a_stream_that_is_being_received_takes_no_unexpected_bytes),
 		capped_test(unexpected_bytes_hold_the_sender_back),
 		capped_test(active_messages_headers_handlers_and_copies),
 		capped_test(windows_of_a_worker),
