@@ -2,6 +2,9 @@
 /* Missing outputs, unknown flags and reserved fields, in the calls that need no GPU. */
 #include <shunt/am.h>
 #include <shunt/batch.h>
+#include <shunt/channel.h>
+#include <shunt/job.h>
+#include <shunt/stat.h>
 #include <shunt/topo.h>
 #include <shunt/trace.h>
 #include <shunt/verbs.h>
@@ -45,7 +48,6 @@ static void the_transport_refuses_missing_outputs(void **state)
 		       "place for the new peer");
 	assert_refused(shunt_connect_host(end->worker, "127.0.0.1:1", NULL, 0, NULL),
 		       "place for the new peer");
-	assert_ok(shunt_peer_close(NULL, 0));
 	assert_refused(shunt_am_fetch_then(NULL, &byte, 1, NULL, NULL, NULL), "is NULL");
 
 	/* The message that such a receive would have taken is not lost. */
@@ -136,6 +138,30 @@ static void topologies_and_traces_refuse_bad_attributes(void **state)
 	assert_refused(shunt_trace_open("/dev/null", &trace), "regular file");
 }
 
+static void destroying_null_does_nothing(void **state)
+{
+	shunt_channel_close(NULL);
+	shunt_context_destroy(NULL);
+	shunt_device_list_destroy(NULL);
+	shunt_layout_destroy(NULL);
+	shunt_remote_close(NULL);
+	shunt_snapshot_destroy(NULL);
+	shunt_topo_destroy(NULL);
+	shunt_transfer_destroy(NULL);
+	shunt_worker_destroy(NULL);
+	assert_ok(shunt_cq_destroy(NULL));
+	assert_ok(shunt_device_close(NULL));
+	assert_ok(shunt_hub_destroy(NULL, 0));
+	assert_ok(shunt_job_leave(NULL, 0));
+	assert_ok(shunt_mr_deregister(NULL));
+	assert_ok(shunt_pd_destroy(NULL));
+	assert_ok(shunt_peer_close(NULL, 0));
+	assert_ok(shunt_qp_destroy(NULL));
+	assert_ok(shunt_segment_destroy(NULL, 0));
+	assert_ok(shunt_srq_destroy(NULL));
+	assert_ok(shunt_window_destroy(NULL, 0));
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -144,6 +170,7 @@ int main(int argc, char **argv)
 		pair_test(refused_one_sided_calls_write_nothing),
 		cmocka_unit_test(verbs_refuse_missing_handles_and_outputs),
 		cmocka_unit_test(topologies_and_traces_refuse_bad_attributes),
+		cmocka_unit_test(destroying_null_does_nothing),
 	};
 
 	return run_selected_tests(tests, argc, argv);
