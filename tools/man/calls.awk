@@ -220,7 +220,8 @@ function write_overview(    header, i, count, names, text)
 	put_name("shunt", "Messages and one-sided transfers on host and GPU memory.")
 	put(".SH DESCRIPTION")
 	put_prose("These are Shunt's headers, and the calls that each declares. The guides and the\n" \
-		  "settings are in `share/doc/shunt`, below the prefix of its installation.")
+		  "settings are in `share/doc/shunt`, below the prefix of its installation, or\n" \
+		  "from Debian's packages in `/usr/share/doc/libshunt-dev`.")
 	for (header = 1; header <= nr_headers; header++) {
 		put(".SS <" escaped(include_of[header]) ">")
 		put_prose(intro_of[header])
