@@ -315,6 +315,26 @@ static void a_closing_peer_is_not_taken_for_a_destroyed_window(void **state)
 	link_down(&link);
 }
 
+static void nor_is_one_that_has_closed_by_each_get_that_was_waiting(void **state)
+{
+	struct pair *pair = *state;
+	struct link_up link = link_up(pair, 64, false, 0);
+	struct shunt_request *gets[3];
+
+	assert_ok(pair_get(&link, 0, local, 1));
+	pair_settle(pair);
+	for (size_t i = 0; i < ARRAY_SIZE(gets); i++)
+		assert_ok(shunt_get(link.remote, 0, local + i, 1, NULL, &gets[i]));
+	assert_ok(shunt_peer_close(pair->b.peer, 0));
+	test_sleep_us(100);
+	for (size_t i = 0; i < ARRAY_SIZE(gets); i++) {
+		int result = pair_wait(pair, &gets[i], NULL);
+
+		assert_int_equal(result ?: -ENOTCONN, -ENOTCONN);
+	}
+	link_down(&link);
+}
+
 static void a_remote_outlives_its_peer(void **state)
 {
 	struct link_up link = link_up(*state, WORD, test_is_shared(), 0);
@@ -352,6 +372,7 @@ int main(int argc, char **argv)
 		on_both_memories(a_forged_key_is_refused),
 		on_both_memories(bad_arguments_are_named),
 		pair_test(a_closing_peer_is_not_taken_for_a_destroyed_window),
+		pair_test(nor_is_one_that_has_closed_by_each_get_that_was_waiting),
 		on_both_memories(a_remote_outlives_its_peer),
 	};
 

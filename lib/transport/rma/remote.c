@@ -65,6 +65,9 @@ void shunt_remote_close(struct shunt_remote *remote)
 
 int remote_report(const struct shunt_remote *remote)
 {
+	/* A peer that closes takes its windows back. */
+	if (remote->flow && remote->flow->peer->ending)
+		return peer_report(remote->flow->peer);
 	if (remote->error == -ESTALE)
 		return fail(-ESTALE, "the window has been destroyed, or the key never was its own");
 	if (remote->error == -ENOTCONN && !remote->why)
@@ -79,9 +82,8 @@ int remote_mark_stale(struct shunt_remote *remote)
 
 	remote->error = is_closing ? -ENOTCONN : -ESTALE;
 	remote_unmap(remote, true);
-	/* A peer that closes takes its windows back. */
 	connect_read_link(peer);
-	return peer->ending ? peer_report(peer) : remote_report(remote);
+	return remote_report(remote);
 }
 
 static void drop_gate(struct shunt_remote *remote)
