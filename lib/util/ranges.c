@@ -46,7 +46,8 @@ struct range_node *range_find(const struct range_set *set, uint64_t start, uint6
 				struct range_node *range =
 					container_of(at, struct range_node, node.list);
 
-				if (range->node.key == key &&
+				/* Keys of two orders can coincide. */
+				if (range->node.key == key && order_of(range->length) == order &&
 				    range_within(start - range->start, length, range->length) &&
 				    accepts(range, arg))
 					return range;
