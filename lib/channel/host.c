@@ -212,9 +212,7 @@ int shunt_transfer_wait(struct shunt_transfer *transfer, int timeout_ms,
 				    "has not been started by its stream, graph or kernel" :
 				    "still waits for the other end, or for its partitions");
 	transfer->was_asked_for_result = true;
-	/* A link or a driver may have timed out, which must not pass for a transfer still pending.
-	 */
-	return error == -ETIMEDOUT ? -ETIME : error;
+	return error;
 }
 
 int shunt_transfer_result(struct shunt_transfer *transfer, struct shunt_transfer_status *status)

@@ -283,4 +283,10 @@ void host_link_tick(struct shunt_hub *hub, uint64_t now);
 /* Whether all that the GPU has put has left. */
 bool host_link_is_quiet(const struct shunt_hub *hub);
 
+/* A link or a driver may time out, which must not pass for a transfer that is still pending. */
+static inline int64_t final_outcome(int64_t outcome)
+{
+	return outcome == -ETIMEDOUT ? -ETIME : outcome;
+}
+
 #endif

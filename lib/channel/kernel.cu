@@ -65,7 +65,10 @@ extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)
 {
 	__shared__ struct quick_batch batch;
 
-	admit_next();
+	/* Otherwise this may wait for the peer, which the next kernel's blocks could crowd out. */
+	if (shunt_dev_load(
+		    &((const struct batch *)&given)->items[0].transfer.state->claim.whole_run))
+		admit_next();
 	await_previous();
 	if (try_count((const struct batch *)&given, blockIdx.x))
 		return;
@@ -76,11 +79,7 @@ extern "C" __global__ void __launch_bounds__(KERNEL_THREADS, 4)
 extern "C" __global__ void __launch_bounds__(KERNEL_THREADS)
 	shunt_channel_copy_kernel(const __grid_constant__ struct batch batch)
 {
-	if (!batch.blocks_done)
-		await_previous();
+	await_previous();
 	admit_next();
 	copy_claims(&batch, blockIdx.x, gridDim.x);
-	/* So a part ends only after those before it. */
-	if (blockIdx.x == gridDim.x - 1)
-		await_previous();
 }

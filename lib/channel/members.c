@@ -243,6 +243,7 @@ void member_fail(struct shunt_hub *hub, int rank, int error)
 
 	if (hub->failures[rank])
 		return;
+	error = final_outcome(error);
 	member->why_failed = error_copy();
 	if (!hub->is_closing)
 		log_warn("%s", shunt_last_error());

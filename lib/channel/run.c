@@ -54,6 +54,7 @@ void run_end(struct shunt_transfer *transfer, int64_t outcome)
 {
 	struct shunt_dev_record *record = transfer->device.record;
 
+	outcome = final_outcome(outcome);
 	list_del_init(&transfer->run.node);
 	if (!transfer_is(transfer, SHUNT_DEV_MAPPED))
 		watch_ended(transfer, outcome);

@@ -169,6 +169,68 @@ static void a_deadline_breaks_a_cycle_and_explains(int rank, int socket)
 	teams_run(2, WAYS_USUAL, close_a_cycle, be_impatient);
 }
 
+/* It lets the next kernel begin at once, and adds 1 to each word only after a while. */
+static __global__ void add_late(uint32_t *words, size_t count)
+{
+#if __CUDA_ARCH__ >= 900
+	asm volatile("griddepcontrol.launch_dependents;");
+	asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+	__nanosleep(LATE_US);
+	for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count;
+	     i += gridDim.x * blockDim.x)
+		words[i]++;
+}
+
+static void launch_early(cudaStream_t stream, unsigned int blocks, char *words, size_t length)
+{
+	cudaLaunchAttribute early = {};
+	cudaLaunchConfig_t launch = { blocks, 256, 0, stream, &early, 1 };
+	cudaFuncAttributes kernel;
+
+	require(!cudaFuncGetAttributes(&kernel, add_late));
+	early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+	early.val.programmaticStreamSerializationAllowed = kernel.ptxVersion >= 90;
+	require(!cudaLaunchKernelEx(&launch, add_late, (uint32_t *)words,
+				    length / sizeof(uint32_t)));
+}
+
+/* Rank 0's kernels before and after each send change its buffer. The later one fills the GPU. */
+static void send_among_early_kernels(struct team *team)
+{
+	struct buffer bound = buffer_create(NULL, BUFFER_CUDA_MALLOC, BYTES);
+	struct buffer loose = buffer_create(NULL, BUFFER_CUDA_MALLOC, BYTES);
+	struct shunt_channel *channel = team_channel(team, team->next, 1, 0);
+	static uint32_t got[BYTES / sizeof(uint32_t)];
+	struct shunt_segment *segment;
+
+	must(shunt_segment_create(team->hub, bound.at, BYTES, TEST_TIMEOUT_MS, &segment));
+	for (int round = 0; round < 8; round++) {
+		char *at = round & 1 ? loose.at : bound.at;
+		size_t length = round & 2 ? BYTES : 8;
+
+		require(!cudaMemsetAsync(at, 0, length, team->stream));
+		if (team->rank) {
+			must(shunt_enqueue_recv(&team->queue, channel, at, length, NULL));
+		} else {
+			launch_early(team->stream, 64, at, length);
+			must(shunt_enqueue_send(&team->queue, channel, at, length, NULL));
+			launch_early(team->stream, 4096, at, length);
+		}
+		team_sync(team);
+		must(shunt_hub_status(team->hub, SHUNT_ANY_RANK));
+		require(!cudaMemcpy(got, at, length, cudaMemcpyDeviceToHost));
+		for (size_t i = 0; i < length / sizeof(got[0]); i++)
+			require(got[i] == (team->rank ? 1 : 2));
+	}
+	must(shunt_segment_destroy(segment, TEST_TIMEOUT_MS));
+}
+
+static void kernels_that_begin_early_keep_their_order(int rank, int socket)
+{
+	teams_run(2, WAYS_USUAL, send_among_early_kernels, NULL);
+}
+
 /* A kernel would spin through this process's turns on the GPU. */
 static void look_at_a_wait(struct team *team)
 {
@@ -201,6 +263,7 @@ int main(int argc, char **argv)
 		GPU_TEST(a_stalled_process_still_communicates, TEST_REAL_ONLY),
 		GPU_TEST(so_does_one_with_a_single_connection, TEST_REAL_ONLY),
 		GPU_TEST(a_deadline_breaks_a_cycle_and_explains, TEST_REAL_ONLY),
+		GPU_TEST(kernels_that_begin_early_keep_their_order, TEST_REAL_ONLY),
 		GPU_TEST(only_a_time_sliced_gpu_waits_with_no_kernel, TEST_REAL_ONLY),
 	};
 
