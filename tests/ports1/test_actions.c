@@ -184,6 +184,30 @@ static void a_slow_handler_holds_its_asker_back(void)
 	require(handled() == asked);
 }
 
+/* Rank 1 gives a fetch no time at all, but one may yet beat its cancellation. */
+static void the_targets_time_limit_is_not_taken_for_the_askers(void)
+{
+	static char buffer[16 * TEST_MIB];
+	int handle, result = 0, done;
+
+	if (rank) {
+		ok(ports1_Irecv(&done, sizeof(done), 0, 0, NULL, &handle));
+		ports1_SetTimeout(0);
+		while (!(result = ports1_Probe(&handle)))
+			test_sleep_us(1000);
+		ports1_SetTimeout(TEST_TIMEOUT_MS);
+		require(result == 1);
+		return;
+	}
+	for (int tries = 0; tries < 1000 && !result; tries++) {
+		ok(ports1_RemoteAction(next_context(), IGNORE, buffer, sizeof(buffer), &handle));
+		result = ports1_Wait(&handle);
+	}
+	expect(result, -ETIME, "rank 1's time limit passed");
+	require(!handle);
+	ok(ports1_Send(&result, sizeof(result), 1, 0));
+}
+
 static void bad_actions_are_refused(void)
 {
 	expect(ports1_RemoteAction((OwnerContext){ 0, 1 }, 0, NULL, 0, NULL), -EINVAL,
@@ -242,6 +266,7 @@ int main(int argc, char **argv)
 		in_contexts(3, finalizing_waits_for_the_actions_of_actions),
 		in_contexts(1, a_handler_cannot_wait_for_handlers),
 		in_contexts(1, a_slow_handler_holds_its_asker_back),
+		in_contexts(2, the_targets_time_limit_is_not_taken_for_the_askers),
 		in_contexts(1, bad_actions_are_refused),
 		cmocka_unit_test(a_death_fails_actions_and_everyones_barrier),
 	};

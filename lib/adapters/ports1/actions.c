@@ -46,6 +46,9 @@ int action_failed(int rank, int result)
 	if (result == -ENOENT)
 		return fail(result, "rank %d's program defines no ports1_RemoteActionHandler()",
 			    rank);
+	if (result == -ETIME)
+		return fail(result, "rank %d's time limit passed while it fetched an action's buffer",
+			    rank);
 	if (result)
 		return fail(result, "rank %d could not take an action: %s", rank,
 			    strerror(-result));

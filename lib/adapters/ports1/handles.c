@@ -123,6 +123,9 @@ void on_reply(void *arg, const struct shunt_am *message)
 	reply = *(const struct reply *)message->header;
 	if (reply.result < -MAX_ERRNO || reply.result == -EINPROGRESS)
 		reply.result = -EPROTO;
+	/* From a wait of ours, -ETIMEDOUT says that the operation is still pending. */
+	if (reply.result == -ETIMEDOUT)
+		reply.result = -ETIME;
 	pthread_mutex_lock(&runtime->lock);
 	take_reply(&reply, message);
 	pthread_mutex_unlock(&runtime->lock);

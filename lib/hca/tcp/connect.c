@@ -64,8 +64,15 @@ static int greet(struct tcp_socket *socket)
 
 	memcpy(greeting.to_token, qp->remote.token, TCP_TOKEN_BYTES);
 	sent = send(socket->fd, &greeting, sizeof(greeting), MSG_NOSIGNAL);
-	if (sent != sizeof(greeting))
-		return sent < 0 ? -errno : -ENOBUFS;
+	if (sent != sizeof(greeting)) {
+		int error = sent < 0 ? -errno : -ENOBUFS;
+
+		/* The peer sees only a hang-up, and an accepted socket has nobody else to tell. */
+		if (error == -ENOMEM || error == -ENOBUFS)
+			services->log(SHUNT_LOG_WARN, "a tcp QP cannot greet its peer: %s",
+				      strerror(-error));
+		return error;
+	}
 	socket->has_greeted = true;
 	tcp_socket_watch(socket, EPOLLIN);
 	return 0;
