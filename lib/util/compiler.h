@@ -30,6 +30,15 @@
 #define store_release(pointer, value) __atomic_store_n((pointer), (value), __ATOMIC_RELEASE)
 #define barrier() __asm__ volatile("" ::: "memory")
 
+/* A sanitizer sees nothing of what inline assembly reads and writes. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define HAS_SANITIZER 1
+#elif defined(__has_feature)
+#define HAS_SANITIZER (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
+#else
+#define HAS_SANITIZER 0
+#endif
+
 /* Orders earlier stores before later loads. */
 static inline void smp_mb(void)
 {

@@ -2,9 +2,9 @@
 /*
  * Copies tuned for memory that another core has just written, or is about to read.
  *
- * glibc uses `rep movsb` for long copies. On AMD cores that runs at half the speed of a vector
- * loop when the lines come from another cache, and far slower still at some alignments. On
- * recent Intel cores it is a seventh faster.
+ * glibc uses `rep movsb` for long copies. On Zen 3 that runs at half the speed of a vector loop
+ * when the lines come from another cache, and far slower still at some alignments. On recent Intel
+ * cores it is a seventh faster. On Zen 5 it is twice as fast, if it fills whole lines.
  */
 #include "util/copy.h"
 
@@ -15,11 +15,20 @@
 /* Of so many copies, one times each way. */
 #define TUNING_PERIOD 32
 
+typedef void copy_function(void *to, const void *from, size_t length);
+
+static void copy_plainly(void *to, const void *from, size_t length)
+{
+	memcpy(to, from, length);
+}
+
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <immintrin.h>
 
 #define VECTOR_MIN_BYTES 1024
 #define STEP (4 * sizeof(__m256i))
+#define ZEN_5_FAMILY 0x1a
 
 #define __avx2 __attribute__((target("avx2")))
 
@@ -84,25 +93,53 @@ static bool vectors_pay(size_t length)
 	return length >= VECTOR_MIN_BYTES && __builtin_cpu_supports("avx2");
 }
 
-/* GFNI came with Ice Lake. */
-static bool strings_are_fast(void)
+/* Not left to memcpy(), whose choice depends on the version of glibc. */
+static void copy_strings(void *destination, const void *source, size_t length)
 {
-	return __builtin_cpu_is("intel") && __builtin_cpu_supports("gfni");
+	size_t done = HAS_SANITIZER ? length : -(uintptr_t)destination % CACHE_LINE;
+	const char *from = (const char *)source + done;
+	char *to = (char *)destination + done;
+
+	memcpy(destination, source, done);
+	length -= done;
+	__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
+}
+
+static unsigned int cpu_family(void)
+{
+	unsigned int version, brand, features, more_features;
+
+	__cpuid(1, version, brand, more_features, features);
+	return (version >> 8 & 0xf) + (version >> 20 & 0xff);
+}
+
+static copy_function *choose_long_copy(void)
+{
+	/* GFNI came with Ice Lake. */
+	if (__builtin_cpu_is("intel") && __builtin_cpu_supports("gfni"))
+		return copy_plainly;
+	return __builtin_cpu_is("amd") && cpu_family() >= ZEN_5_FAMILY ? copy_strings :
+									 copy_vectors;
 }
 #else
 #define vectors_pay(length) false
-#define strings_are_fast() true
-#define copy_vectors memcpy
+#define choose_long_copy() copy_plainly
 #define copy_vectors_uncached memcpy
 #define copy_vectors_in_order(to, from, length) 0
 #endif
 
 void copy_bulk(void *to, const void *from, size_t length)
 {
-	if (vectors_pay(length) && !strings_are_fast())
-		copy_vectors(to, from, length);
-	else
+	/* Kept, since CPUID traps in a virtual machine. Threads that race choose the same. */
+	static copy_function *chosen;
+
+	if (!vectors_pay(length)) {
 		memcpy(to, from, length);
+		return;
+	}
+	if (unlikely(!READ_ONCE(chosen)))
+		WRITE_ONCE(chosen, choose_long_copy());
+	READ_ONCE(chosen)(to, from, length);
 }
 
 void copy_uncached(void *to, const void *from, size_t length)

@@ -47,7 +47,8 @@ int action_failed(int rank, int result)
 		return fail(result, "rank %d's program defines no ports1_RemoteActionHandler()",
 			    rank);
 	if (result == -ETIME)
-		return fail(result, "rank %d's time limit passed while it fetched an action's buffer",
+		return fail(result,
+			    "rank %d's time limit passed while it fetched an action's buffer",
 			    rank);
 	if (result)
 		return fail(result, "rank %d could not take an action: %s", rank,
