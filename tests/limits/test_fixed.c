@@ -194,6 +194,33 @@ static void blocks_and_dimensions_of_a_layout(void)
 	require_refusal(shunt_layout_create(&block, 1ull << 32, &layout), -EINVAL, "4294967295");
 }
 
+static void pairs_of_a_batch(void)
+{
+	struct shunt_batch batch = { sizeof(batch), .count = 1ull << 32 };
+	const struct shunt_block block = { .length = sizeof(uint64_t) };
+	struct shunt_request *request;
+	struct shunt_layout *layout;
+	struct shunt_window *window;
+	struct shunt_remote *remote;
+	uint64_t word = 0, seven = 7;
+	struct shunt_key key;
+	struct pair pair;
+
+	pair_open(&pair, NULL);
+	require(!shunt_layout_create(&block, 1, &layout));
+	batch.remote.layout = layout;
+	require(!shunt_window_create(pair.b.worker, &word, sizeof(word), NULL, &window));
+	require(!shunt_window_key(window, &key));
+	require(!shunt_remote_open(pair.a.peer, &key, sizeof(key), &remote));
+	require_refusal(shunt_put_batch(remote, 0, &seven, sizeof(seven), &batch, NULL, &request),
+			-EINVAL, "4294967296 pairs", "4294967295");
+	batch.count = 1;
+	require(!shunt_put_batch(remote, 0, &seven, sizeof(seven), &batch, NULL, &request));
+	require(!pair_wait(&pair, &request, NULL) && word == seven);
+	shunt_layout_destroy(layout);
+	pair_close(&pair);
+}
+
 /* Good until the next call. */
 static const char *text_of(size_t length)
 {
@@ -278,6 +305,7 @@ int main(int argc, char **argv)
 		capped_test(active_messages_headers_handlers_and_copies),
 		capped_test(windows_of_a_worker),
 		capped_test(blocks_and_dimensions_of_a_layout),
+		capped_test(pairs_of_a_batch),
 		capped_test(settings),
 		capped_test(secrets),
 		capped_test(ranks_and_names_of_a_job),

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The depths of verbs queues: too deep, deeper than memory allows, and full. */
+/* Verbs queues that are too deep, deeper than memory allows, or full; and a full table of keys. */
 #include <shunt/verbs.h>
 
 #include "limits/cap.h"
 
 #define DEPTH 4
+#define MOST_REGISTRATIONS 4194304
 
 static void queues_that_are_too_deep_or_full(void)
 {
@@ -46,11 +47,31 @@ static void queues_that_are_too_deep_or_full(void)
 	require(!shunt_pd_destroy(pd) && !shunt_device_close(device));
 }
 
+static void registrations_of_a_device(void)
+{
+	struct shunt_device *device;
+	struct shunt_mr *mr, *extra;
+	struct shunt_pd *pd;
+	char byte = 0;
+
+	cap_memory(16 * CAP_BYTES);
+	require(!shunt_device_open(NULL, "shm0", NULL, &device) && !shunt_pd_create(device, &pd));
+	for (int i = 0; i < MOST_REGISTRATIONS; i++)
+		require(!shunt_mr_register(pd, &byte, 1, 0, &mr));
+	require_refusal(shunt_mr_register(pd, &byte, 1, 0, &extra), -ENOSPC, "4194304");
+	require(!shunt_mr_deregister(mr) && !shunt_mr_register(pd, &byte, 1, 0, &extra));
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		capped_test(queues_that_are_too_deep_or_full),
 	};
+	const struct CMUnitTest long_tests[] = {
+		capped_test(queues_that_are_too_deep_or_full),
+		capped_test(registrations_of_a_device),
+	};
 
-	return run_selected_tests(tests, argc, argv);
+	return test_is_long() ? run_selected_tests(long_tests, argc, argv) :
+				run_selected_tests(tests, argc, argv);
 }

@@ -209,6 +209,8 @@ static void take_step(char *step)
 		is_brief = true;
 	} else if (!strcmp(step, "failures")) {
 		run((struct test_case)CASE(failures_that_nothing_asked_for_are_told_at_the_end));
+		run((struct test_case)CASE(one_request_too_many_is_refused));
+		run((struct test_case)CASE(mpi_carries_no_more_elements_than_an_int_counts));
 		run((struct test_case)CASE(a_wait_that_times_out_names_the_setting));
 		run((struct test_case)CASE(bad_starts_fail_on_every_rank));
 	} else if (!strcmp(step, "local")) {

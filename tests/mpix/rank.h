@@ -66,6 +66,8 @@ extern const struct test_case message_cases[], communicator_cases[], datatype_ca
 void make_early_communicators(void);
 void bad_starts_fail_on_every_rank(void);
 void failures_that_nothing_asked_for_are_told_at_the_end(void);
+void one_request_too_many_is_refused(void);
+void mpi_carries_no_more_elements_than_an_int_counts(void);
 void a_wait_that_times_out_names_the_setting(void);
 void a_peer_needs_no_mpix_at_all(void);
 void a_plain_peer_is_told_of_the_setting(void);

@@ -118,6 +118,44 @@ void failures_that_nothing_asked_for_are_told_at_the_end(void)
 	require_refusal(MPIX_Finalize(), MPI_ERR_TRUNCATE, "longer than its receive");
 }
 
+/* Partitioned requests match in the order of their making, so no other case may use this tag. */
+static int init_send(MPIX_Request *request)
+{
+	return MPIX_Psend_init(out_ints, 1, 1, MPI_INT, next, 32000, MPI_COMM_WORLD, MPI_INFO_NULL,
+			       request);
+}
+
+void one_request_too_many_is_refused(void)
+{
+	static MPIX_Request requests[32770], extra;
+
+	setenv("MPIACX_NFLAGS", "32770", 1);
+	require(!MPIX_Init());
+	unsetenv("MPIACX_NFLAGS");
+	for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
+		require(!init_send(&requests[i]));
+	require_refusal(init_send(&extra), MPI_ERR_OTHER, "raise MPIACX_NFLAGS");
+	require(!MPIX_Request_free(&requests[0]) && !init_send(&requests[0]));
+	for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
+		require(!MPIX_Request_free(&requests[i]));
+	require(!MPIX_Finalize());
+}
+
+void mpi_carries_no_more_elements_than_an_int_counts(void)
+{
+	MPIX_Request request;
+	MPI_Datatype pairs;
+
+	setenv("SHUNT_MPIX_USE_MPI", "1", 1);
+	require(!MPIX_Init());
+	unsetenv("SHUNT_MPIX_USE_MPI");
+	require(!MPI_Type_contiguous(2, MPI_CHAR, &pairs) && !MPI_Type_commit(&pairs));
+	require_refusal(MPIX_Isend_enqueue(out_ints, 1 << 30, pairs, next, 0, MPI_COMM_WORLD,
+					   &request, ON_STREAM),
+			MPI_ERR_COUNT, "2147483647 basic elements");
+	require(!MPI_Type_free(&pairs) && !MPIX_Finalize());
+}
+
 static void time_out(bool on_host)
 {
 	MPIX_Request request;

@@ -3,6 +3,7 @@
  * Finds the channel for an envelope. Its tag is a hash of the communicator's identity and the MPI
  * tag; for a partitioned request, also of how many with that envelope came before it.
  */
+#include <errno.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -99,10 +100,14 @@ static int open_through_mpi(struct shunt_channel **channel)
 static int make_transfer(struct request *request, struct shunt_channel *channel, void *buffer,
 			 size_t length, const struct shunt_transfer_attr *attr)
 {
-	if (request->message.is_send)
-		return check_shunt(
-			shunt.send_create(channel, buffer, length, attr, &request->transfer));
-	return check_shunt(shunt.recv_create(channel, buffer, length, attr, &request->transfer));
+	int error = request->message.is_send ?
+			    shunt.send_create(channel, buffer, length, attr, &request->transfer) :
+			    shunt.recv_create(channel, buffer, length, attr, &request->transfer);
+
+	if (error == -ENOSPC)
+		return fail(MPI_ERR_OTHER, "%s; free some requests, or raise MPIACX_NFLAGS",
+			    shunt.last_error());
+	return check_shunt(error);
 }
 
 static int compare_series(const void *first, const void *second)
