@@ -404,6 +404,10 @@ static void send_ahead(struct team *team, bool binds)
 	if (binds)
 		must(shunt_segment_create(team->hub, in.at, length, TEST_TIMEOUT_MS, &segment));
 	buffer_fill(&out, 0, length, binds + team->rank);
+	buffer_fill(&in, 0, length, team->rank + 9);
+	/* On the double, faulting these pages in can take a busy host longer than a GPU may wait.
+	 */
+	team_meet(team);
 	for (int i = 0; i < 2; i++)
 		must(shunt_enqueue_start(&team->queue, &ring.transfers[i], 1));
 	for (int i = 0; i < 2; i++)
