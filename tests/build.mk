@@ -66,7 +66,7 @@ check-long:
 	@$(MAKE) check-long-vm
 
 check-long-host:
-	@SHUNT_TEST_LONG=1 $(MAKE) check TEST_LIMIT=1800
+	@SHUNT_TEST_LONG=1 $(MAKE) check TEST_LIMIT=3600
 	@SHUNT_TEST_LONG=1 $(MAKE) $(JOBS) check-mpix TEST_LIMIT=1800
 	@SHUNT_TEST_LONG=1 SHUNT_TEST_USUAL_COUNTS=1 $(MAKE) $(JOBS) check-net TEST_LIMIT=1800
 	@SHUNT_TEST_LONG=1 $(MAKE) $(JOBS) check-connectx

@@ -168,11 +168,13 @@ bool read_work(struct shunt_peer *peer)
 			continue;
 		peer->nr_reads--;
 		worked = true;
-		/* The rails that the sender has registered its buffer for have failed. */
-		if (status == -EXDEV && peer->bond && !request->result) {
+		if ((status == -EXDEV || status == -ENOMEM) && peer->bond && !request->result) {
 			lease_put(peer->worker->context, peer_device(peer),
 				  &request->transfer.lease);
-			error_set(0, "no rail is left for which both buffers are registered");
+			error_set(0, "%s",
+				  status == -ENOMEM ?
+					  "no memory to spread a read over the rails" :
+					  "no rail is left for which both buffers are registered");
 			recv_without_reading(request);
 			continue;
 		}

@@ -300,15 +300,16 @@ static int dial(struct shm_qp *qp, const struct shm_address *remote, int ring_fd
 {
 	struct shm_hello hello = { *remote, qp->address, (uintptr_t)qp->address.token };
 	int fds[] = { ring_fd, qp->worker->bells_fd };
-	int fd = services->local->dial(qp->worker->settings, remote->listener), error;
+	int fd = services->local->dial(qp->worker->settings, remote->listener);
 
 	if (fd == -EAGAIN)
 		return services->fail(fd, "the peer has net.core.somaxconn connections waiting");
 	if (fd < 0)
 		return fd;
 	qp->dialled.fd = fd;
-	error = services->local->send(fd, &hello, sizeof(hello), fds, ARRAY_SIZE(fds));
-	return error ?: watch(qp->worker, fd, EPOLLIN, &qp->dialled);
+	/* Nothing may fail once the peer has our hello: it would take a hang-up for our death. */
+	return watch(qp->worker, fd, EPOLLIN, &qp->dialled) ?:
+		       services->local->send(fd, &hello, sizeof(hello), fds, ARRAY_SIZE(fds));
 }
 
 int shm_qp_connect(struct shunt_hca_qp *base, const struct shunt_qp_address *address)

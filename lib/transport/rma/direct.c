@@ -301,7 +301,8 @@ static void end_proof(const struct part *part)
 
 	if (!part->access.status && *(uint64_t *)part->bounce == remote->key.token)
 		remote->proved_at = clock_coarse_ns();
-	else if (part->access.status == -EXDEV || part->access.status == -EIO)
+	else if (part->access.status == -EXDEV || part->access.status == -EIO ||
+		 error_is_shortage(part->access.status))
 		remote->proof_error = part->access.status;
 	else
 		remote->error = -ESTALE;
