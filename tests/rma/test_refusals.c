@@ -341,7 +341,7 @@ static void a_remote_outlives_its_peer(void **state)
 	struct pair *pair = link.pair;
 
 	assert_ok(pair_get(&link, 0, local, 1));
-	local[0] = 0;
+	memset(local, 0, WORD);
 	pair_settle(pair);
 	assert_ok(shunt_peer_close(pair->b.peer, TEST_TIMEOUT_MS));
 	assert_result(pair_await_change(pair, pair->a.peer, 0), -ENOTCONN);
