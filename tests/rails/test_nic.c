@@ -5,6 +5,7 @@
 
 #include "rails/traffic.h"
 #include "transport/pins.h"
+#include "util/compiler.h"
 
 /* Long enough to be read rather than copied, and no multiple of anything. */
 #define LENGTH (300 * TEST_KIB + 3)
@@ -31,6 +32,7 @@ static void open_duet(struct duet *duet, const char *at_a, const char *at_b)
 static int mend_nics(void **state)
 {
 	nic->cut = nic->break_one_in = 0;
+	nic->break_from_length = 0;
 	nic->is_out_of_retries = false;
 	memset(nic->moved_bytes, 0, sizeof(nic->moved_bytes));
 	count_warnings();
@@ -182,6 +184,36 @@ static void seeded_breaks_lose_and_repeat_nothing(void **state)
 	}
 }
 
+static void a_get_that_breaks_every_rail_fails_alone(void **state)
+{
+	static char exposed[LENGTH], all[LENGTH], few[8][8];
+	struct shunt_request *culprit, *bystanders[ARRAY_SIZE(few)];
+	struct shunt_window *window;
+	struct shunt_remote *remote;
+	struct shunt_key key;
+	struct pair pair;
+
+	open_ends(&pair, "2", "2");
+	pair_connect(&pair);
+	memcpy(exposed, "unhurt", sizeof("unhurt"));
+	assert_ok(shunt_window_create(pair.b.worker, exposed, LENGTH, NULL, &window));
+	assert_ok(shunt_window_key(window, &key));
+	assert_ok(shunt_remote_open(pair.a.peer, &key, sizeof(key), &remote));
+	assert_ok(shunt_get(remote, 0, all, LENGTH, NULL, &culprit));
+	assert_ok(pair_wait(&pair, &culprit, NULL));
+
+	nic->break_from_length = 4 * TEST_KIB;
+	assert_ok(shunt_get(remote, 0, all, LENGTH, NULL, &culprit));
+	for (size_t i = 0; i < ARRAY_SIZE(few); i++)
+		assert_ok(shunt_get(remote, 0, few[i], sizeof(few[i]), NULL, &bystanders[i]));
+	assert_result(pair_wait(&pair, &culprit, NULL), -EIO);
+	for (size_t i = 0; i < ARRAY_SIZE(few); i++) {
+		assert_ok(pair_wait(&pair, &bystanders[i], NULL));
+		assert_string_equal(few[i], "unhurt");
+	}
+	pair_close(&pair);
+}
+
 static void a_close_delivers_what_a_cut_rail_has_lost(void **state)
 {
 	char first[SHUNT_NAME_MAX], text[8] = "";
@@ -227,6 +259,7 @@ int main(int argc, char **argv)
 		nic_test(a_silent_rail_is_left_and_used_again_until_none_is_left),
 		nic_test(a_rail_that_fails_again_at_once_rests),
 		nic_test(seeded_breaks_lose_and_repeat_nothing),
+		nic_test(a_get_that_breaks_every_rail_fails_alone),
 		nic_test(a_close_delivers_what_a_cut_rail_has_lost),
 		nic_test(a_close_ends_when_the_last_rail_is_given_up_during_it),
 	};

@@ -14,7 +14,7 @@
  * destroyed its QP too or, since the target need not be making progress, after this long.
  */
 #define PACKET_LIFE_NS (500 * NS_PER_MS)
-/* A chunk that has outlived so many rails is likely to be what breaks them. */
+/* A chunk that was the first to fail on so many rails is likely to be what breaks them. */
 #define MAX_REPEATS 16
 
 /* What a read keeps in `for_plugin`. */
@@ -309,9 +309,9 @@ void reads_leave_rail(struct bond *bond, struct bond_rail *rail)
 		/* Its key would break each rail in turn. Those behind it only share its status. */
 		if (is_first_failure && chunk->part.status == -EACCES)
 			set_error(chunk->whole, -EACCES);
-		is_first_failure = false;
-		if (++chunk->repeats > MAX_REPEATS)
+		if (is_first_failure && ++chunk->repeats > MAX_REPEATS)
 			set_error(chunk->whole, -EIO);
+		is_first_failure = false;
 		chunk->last_rail = rail;
 		chunk->last_generation = rail->generation;
 		chunk->not_before = direction_of(chunk->whole) == OUTWARD ? quiet_at : 0;

@@ -35,6 +35,8 @@ struct fakenic_controls {
 	 */
 	uint32_t break_one_in;
 	uint64_t seed, breaks;
+	/* If set, so does the QP of every request that is at least this long. */
+	uint64_t break_from_length;
 	/* What each device has sent, written and read. */
 	uint64_t moved_bytes[FAKENIC_MAX_DEVICES];
 };

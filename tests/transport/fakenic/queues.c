@@ -175,9 +175,10 @@ static bool breaks_now(void)
 static int carry_out(struct shunt_hca_work_qp *qp, const struct request *request,
 		     int (*act)(struct shunt_hca_work_qp *qp, const struct request *request))
 {
+	uint64_t too_long = fakenic_controls.break_from_length ?: UINT64_MAX;
 	int status = SHUNT_WC_PEER_GONE;
 
-	if (!qp->is_severed && !breaks_now())
+	if (!qp->is_severed && request->sge.length < too_long && !breaks_now())
 		status = act(qp, request);
 	if (!status)
 		count_up(moved_bytes[qp->own.device], request->sge.length);
