@@ -5,6 +5,11 @@
 #include "transport/pins.h"
 
 #define ROUND_BYTES (24 * TEST_MIB)
+/*
+ * In requests. At 13, the messages that are sent again ahead of a chunk now and then break 17 rails
+ * before its turn, and it rightly gives -EIO.
+ */
+#define SHORTEST_RAIL_LIFE 40
 
 /* What is left for this round. */
 static int closes_left, ends_left;
@@ -170,7 +175,7 @@ static void move_cables(struct end *end)
 	if (!has_faulty_cables)
 		return;
 	if (one_in(2))
-		cables.break_one_in = 10 + random_below(100);
+		cables.break_one_in = SHORTEST_RAIL_LIFE + random_below(100);
 	else
 		cables.cut = 1u << random_below(setting("FAKENIC_DEVICES", 1));
 	/* It takes a second to notice. */
