@@ -270,9 +270,22 @@ static void batches(void)
 	use_batches(gaps, list, true);
 }
 
+/* The sender makes no progress after its send, so nothing would repeat a wake-up that failed. */
+static void waking_a_sleeper(void)
+{
+	static char word[8];
+
+	end_join();
+	if (rank == 0)
+		test_sleep_us(20000);
+	finish(rank ? start_recv(word, sizeof(word), 1) : start_send(word, sizeof(word), 1));
+	meet_other_rank(NULL);
+}
+
 int main(int argc, char **argv)
 {
 	static struct scenario scenarios[] = {
+		PAIR_ON("shm", waking_a_sleeper, EFFORT_THOROUGH),
 		PAIR_ON("shm", connecting, EFFORT_THOROUGH),
 		PAIR_ON("tcp", connecting, EFFORT_USUAL),
 		PAIR_ON("fakenic", connecting, EFFORT_USUAL),

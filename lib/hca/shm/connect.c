@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "hca/shm/shm.h"
 #include "util/secret.h"
@@ -16,6 +17,7 @@
 /* Bounds the time that a flood can take from one call. */
 #define MAX_PACKETS 64
 #define MAX_EVENTS 64
+#define WAKE_UP_PATIENCE_MS 100
 
 static int watch(struct shunt_hca_worker *worker, int fd, uint32_t events, void *socket)
 {
@@ -232,13 +234,25 @@ static void hear_all(struct shunt_hca_worker *worker)
 			give_up(qp, error);
 }
 
-void shm_wake_peer(struct shm_qp *qp)
+/* False if the kernel lacks the memory. A socket that is full or closed needs no byte. */
+static bool send_wake_up(const struct shm_qp *qp)
 {
 	int socket = qp->dialled.fd >= 0 ? qp->dialled.fd : qp->accepted.fd;
 	int error = socket < 0 ? 0 : services->local->send(socket, "", 1, NULL, 0);
 
-	/* A socket that is full or closed needs no byte. */
-	qp->owes_wake_up = error && error != -EAGAIN && error != -ECONNRESET;
+	return !error || error == -EAGAIN || error == -ECONNRESET;
+}
+
+/* The timer needs our progress, and the caller may make no more. So a shortage is first sat out. */
+void shm_wake_peer(struct shm_qp *qp)
+{
+	int patience_ms = qp->owes_wake_up ? 0 : WAKE_UP_PATIENCE_MS;
+
+	qp->owes_wake_up = !send_wake_up(qp);
+	for (; qp->owes_wake_up && patience_ms; patience_ms--) {
+		usleep(1000);
+		qp->owes_wake_up = !send_wake_up(qp);
+	}
 	if (qp->owes_wake_up)
 		shm_start_timer(qp->worker);
 }
